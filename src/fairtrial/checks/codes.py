@@ -1,0 +1,54 @@
+"""Every finding's code and severity."""
+
+from collections.abc import Collection, Iterable
+
+from fairtrial.errors import InputError, unknown
+from fairtrial.result.comparison import Finding
+from fairtrial.vocabulary import Severity, Side
+
+BOTH: tuple[Side, Side] = ("baseline", "idea")
+
+# The gravest severity that each code can have.
+SEVERITIES: dict[str, Severity] = {
+    "off_switch_differs": "invalid",
+    "inactive_idea": "invalid",
+    "numbers_disagree": "invalid",
+    "grid_edge": "blocks",
+    "untuned_baseline": "blocks",
+    "selection_leak": "blocks",
+    "unequal_tuning": "blocks",
+    "unequal_budget": "blocks",
+    "parameter_mismatch": "blocks",
+    "collapsed": "blocks",
+    "diverged": "blocks",
+    "missing_scores": "blocks",
+    "duplicate_runs": "blocks",
+    "not_replicated": "blocks",
+    "tuning_not_covered": "warning",
+    "nondeterministic": "warning",
+    "unverified_mechanism": "warning",
+    "too_few_seeds": "warning",
+    "no_off_switch": "warning",
+    "outlier_seeds": "warning",
+}
+
+
+def other(side: Side) -> Side:
+    return "idea" if side == "baseline" else "baseline"
+
+
+def finding(code: str, message: str, *, bars: Iterable[Side] = (), mild: bool = False) -> Finding:
+    """A finding at its code's severity or, if `mild`, as a warning."""
+    severity = "warning" if mild else SEVERITIES[code]
+    barred = list(bars) if severity == "blocks" else []
+    return Finding(code=code, severity=severity, message=message, bars=barred)
+
+
+def check_allowances(codes: Collection[str]) -> None:
+    """Only findings that block can be allowed."""
+    blocking = [code for code, severity in SEVERITIES.items() if severity == "blocks"]
+    for code in codes:
+        if code not in SEVERITIES:
+            raise unknown("finding to allow", code, blocking)
+        if code not in blocking:
+            raise InputError(f"{code!r} cannot be allowed; only these can: {', '.join(blocking)}.")

@@ -1,0 +1,36 @@
+"""What every command shares: strict JSON on stdout, and the exit statuses."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from fairtrial.vocabulary import Outcome
+
+NOT_MET, BAD_INPUT, USER_CODE_FAILED = 1, 2, 3
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print strict JSON, alone on stdout.")]
+RequireOption = Annotated[
+    Outcome | None, typer.Option(help="Exit with status 1 unless this is the outcome.")
+]
+MarginOption = Annotated[
+    float | None,
+    typer.Option(help="The smallest effect that matters, as a fraction of the baseline's mean."),
+]
+AlphaOption = Annotated[float, typer.Option(help="The two-sided significance threshold.")]
+AllowOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CODE", help="Accept a finding that blocks. May be repeated."),
+]
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def enforce(required: Outcome | None, outcomes: list[Outcome]) -> None:
+    """Exit with status 1 unless every outcome is the required one."""
+    missed = [outcome for outcome in outcomes if required not in (None, outcome)]
+    if missed:
+        typer.echo(f"Required {required!r}, but the outcome is {missed[0]!r}.", err=True)
+        raise typer.Exit(NOT_MET)

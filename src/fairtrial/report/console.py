@@ -1,0 +1,56 @@
+"""Terminal output in which the user's text stays text."""
+
+import re
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from fairtrial.result.comparison import Finding
+from fairtrial.vocabulary import Outcome
+
+OUTCOME_STYLES: dict[Outcome, str] = {
+    "better": "bold green",
+    "worse": "bold red",
+    "equivalent": "bold blue",
+    "inconclusive": "bold yellow",
+    "invalid": "bold magenta",
+}
+_SEVERITY_STYLES = {"invalid": "magenta", "blocks": "red", "warning": "yellow"}
+# Control characters other than tab and newline, and the overrides of writing direction.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def printable(value: object) -> str:
+    """The value as text, with anything that would steer a terminal spelled out."""
+    return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], str(value))
+
+
+def text(value: object, style: str = "") -> Text:
+    return Text(printable(value), style=style)
+
+
+def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> Table:
+    grid = Table(box=None, pad_edge=False, header_style="dim")
+    for title in header:
+        grid.add_column(text(title), overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    return grid
+
+
+def print_verdict(console: Console, outcome: Outcome, sentence: str) -> None:
+    console.print(Text.assemble((outcome.upper(), OUTCOME_STYLES[outcome]), "  ", text(sentence)))
+
+
+def print_findings(console: Console, findings: Iterable[Finding]) -> None:
+    for item in findings:
+        status = "allowed" if item.allowed else item.severity
+        console.print(text(f"{item.code} ({status})", _SEVERITY_STYLES[item.severity]))
+        console.print(Padding(text(item.message), (0, 0, 0, 2), expand=False))

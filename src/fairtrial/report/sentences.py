@@ -1,0 +1,90 @@
+"""A judgement in plain words."""
+
+from fairtrial.checks.judge import Judgement
+from fairtrial.result.comparison import Comparison
+from fairtrial.vocabulary import loss_sign
+
+
+def number(value: float | None, *, signed: bool = False) -> str:
+    if value is None:
+        return "n/a"
+    digits = ",.0f" if 1e4 <= abs(value) < 1e12 else ".4g"
+    return format(value, "+" * signed + digits)
+
+
+def verdict_sentence(judgement: Judgement, *, metric: str, baseline: str = "the baseline") -> str:
+    """The outcome and its reason. `baseline` is how to name the opponent."""
+    sentence = _outcome_sentence(judgement, metric, baseline)
+    allowed = sorted({item.code for item in judgement.findings if item.allowed})
+    return sentence + (f" Accepted on purpose: {', '.join(allowed)}." if allowed else "")
+
+
+def effect_sentence(comparison: Comparison) -> str:
+    """The difference, its interval and its test."""
+    parts = [f"idea - baseline = {number(comparison.delta_mean, signed=True)}"]
+    if comparison.ci is not None:
+        low, high = (number(end, signed=True) for end in comparison.ci)
+        kind = "t-interval" if comparison.ci_method == "t" else "interval"
+        parts.append(f"{100 * comparison.ci_level:.4g}% {kind} {low} to {high}")
+    parts.append(f"p = {comparison.p_value:.2g}")
+    if comparison.n_pairs is not None:
+        parts.append(f"idea ahead on {comparison.idea_wins} of {comparison.n_pairs} seeds")
+    return ", ".join(parts)
+
+
+def _outcome_sentence(judgement: Judgement, metric: str, baseline: str) -> str:
+    comparison, margin = judgement.comparison, judgement.rules.margin
+    delta = comparison.delta_mean or 0.0
+    effect = (
+        f"{metric} is {_size(judgement, delta)} {'lower' if delta < 0 else 'higher'} "
+        f"(p = {comparison.p_value:.2g})"
+    )
+    if judgement.outcome == "invalid":
+        codes = {item.code: None for item in judgement.findings if item.severity == "invalid"}
+        return f"This comparison is invalid, and says nothing about the idea: {', '.join(codes)}."
+    if judgement.outcome in ("better", "worse"):
+        return f"The idea is {judgement.outcome} than {baseline}: {effect}."
+    if judgement.outcome == "equivalent":
+        if margin is None or delta == 0:
+            return f"The idea is equivalent to {baseline}: they score the same."
+        return f"The idea is equivalent to {baseline}, within the margin of {100 * margin:.3g}%."
+    if judgement.leader is None:
+        return _undecided(judgement, baseline)
+    barring = {
+        item.code: None
+        for item in judgement.findings
+        if judgement.leader in item.bars and not item.allowed
+    }
+    reason = (
+        f"the {judgement.leader} cannot win, because of {', '.join(barring)}"
+        if barring
+        else f"that is under the margin of {100 * (margin or 0):.3g}%"
+    )
+    return f"No verdict: the idea's {effect}, but {reason}."
+
+
+def _undecided(judgement: Judgement, baseline: str) -> str:
+    comparison = judgement.comparison
+    codes = {item.code for item in judgement.findings}
+    if "diverged" in codes:
+        return "No verdict: some runs diverged, and the rest show no significant difference."
+    if "too_few_seeds" in codes or comparison.ci is None:
+        return f"No verdict: there are too few runs to tell the idea from {baseline}."
+    largest_gain = max(-loss_sign(judgement.rules.direction) * end for end in comparison.ci)
+    ruled_out = f"a gain over {_size(judgement, largest_gain)}" if largest_gain else "any gain"
+    sentence = (
+        f"The idea is not shown to beat {baseline} (p = {comparison.p_value:.2g}); "
+        f"{ruled_out} is ruled out."
+    )
+    target = "the margin" if judgement.rules.margin else "the observed size"
+    if judgement.seeds_to_settle is None:
+        return f"{sentence} An effect of {target} would take over 10,000 seeds to settle."
+    seeds = max(judgement.seeds_to_settle, (comparison.n_pairs or 0) + 1)
+    return f"{sentence} About {seeds:,} seeds would settle an effect of {target}."
+
+
+def _size(judgement: Judgement, amount: float) -> str:
+    if not judgement.baseline_mean:
+        return number(abs(amount))
+    percent = 100 * abs(amount / judgement.baseline_mean)
+    return f"{percent:,.0f}%" if percent >= 10 else f"{percent:.2g}%"

@@ -1,0 +1,1 @@
+"""The typed result: what `result.json` holds."""

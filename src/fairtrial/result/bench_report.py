@@ -1,0 +1,159 @@
+"""`bench_report.json`: a superset of the earlier bench's report, whose keys keep their meaning."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from fairtrial.result.base import Number, Record
+from fairtrial.result.comparison import Comparison, Finding
+from fairtrial.vocabulary import ProtocolName, Side, Tuning
+
+Cfg = dict[str, JsonValue]
+
+
+class SweepPoint(Record):
+    """One point of an arm's search, summarised over the seeds that tuned on it."""
+
+    cfg: Cfg
+    """Before each seed's own shift."""
+    mean: Number
+    """The mean test score; null if a run diverged."""
+    val_median: Number
+    diverged: int
+    draw: int
+    """Above 0 for a re-draw that tops up the arm with fewer trials."""
+
+
+class Scores(Record):
+    mean: Number
+    std: Number
+    """The population deviation."""
+    per_seed: list[Number]
+    """Test scores, in the order of `protocol_notes.paired_seeds`; null where a run diverged."""
+    n: int
+
+
+class BaselineReport(Record):
+    best_cfg: Cfg
+    """The best point of the search over all seeds."""
+    per_seed_cfg: list[Cfg]
+    """The configuration behind each seed's score."""
+    sweep: list[SweepPoint]
+    full: Scores
+
+
+class IdeaReport(Scores):
+    best_cfg: Cfg
+    per_seed_cfg: list[Cfg]
+
+
+class CustomTrack(Record):
+    name: str
+    file: str | None
+    domain: str
+
+
+class Cost(Record):
+    """What one run of an arm costs, at its chosen configuration. Null where it is not known."""
+
+    parameters: Number = None
+    """Trainable parameters."""
+    samples: Number = None
+    """Samples consumed; the mean over seeds."""
+    gradient_evaluations: Number = None
+    """Samples times the backward passes through them; the mean over seeds."""
+    seconds: Number = None
+    """The wall time of one run on its own, never of a batch of runs."""
+    samples_per_second: Number = None
+    peak_memory_bytes: Number = None
+
+
+class PredictionReport(Record):
+    name: str
+    key: str
+    bound: Literal["at_most", "at_least"]
+    threshold: float
+    relative_to: str | None
+    """The arm by whose value both `observed` and `control_value` were divided."""
+    observed: Number
+    interval: tuple[float, float] | None
+    """A bootstrap interval over seeds for `observed`."""
+    control: str | None
+    control_value: Number
+    p_value: Number
+    """The paired test of the idea's values against the control's."""
+    confirmed: bool
+    reason: str
+
+
+class MechanismSignature(Record):
+    predictions: list[PredictionReport]
+    confirmed: bool
+    """Predictions exist, and all are confirmed."""
+
+
+class ControlReport(Scores):
+    best_cfg: Cfg
+
+
+class Replication(Record):
+    """A win, repeated on fresh seeds."""
+
+    seeds: list[int]
+    comparison: Comparison
+    replicated: bool
+
+
+class EngineUse(Record):
+    engine: Literal["batched", "loop", "external"]
+    """`external` is the user's own `train` function or command."""
+    reason: str | None = None
+    """Why the runs were not batched."""
+
+
+class ProtocolNotes(Record):
+    protocol: ProtocolName
+    tuning: Tuning | Literal["fixed-grid", "none"]
+    selection: Literal["validation", "test"]
+    """The data on which configurations were chosen."""
+    alpha: float
+    """The significance threshold used, after any correction for several looks or comparisons."""
+    margin: float | None
+    allow: list[str]
+    paired_seeds: list[int]
+    tuning_seeds: dict[Side, list[int]]
+    trials: dict[Side, int]
+    """The configurations that each arm tried per tuning seed, re-draws included."""
+    topped_up: Side | None
+    """The arm whose scores here include re-draws."""
+    runs: int
+    """Training runs in all, controls included."""
+    engines: dict[str, EngineUse]
+    device: str
+    resplit_ci: tuple[float, float] | None = None
+    """Where seeds re-split one data set: `ci`, widened by Nadeau and Bengio's factor."""
+    unseen_failure_rate: float
+    """Failures as rare as this could have missed every seed."""
+
+
+class BenchReport(Record):
+    bench_version: Literal[1] = 1
+    track: str
+    model: str
+    metric: str
+    metric_direction: Literal["lower is better", "higher is better"]
+    n_seeds: int
+    baseline: BaselineReport
+    idea: IdeaReport
+    idea_sweep: list[SweepPoint]
+    comparison: Comparison
+    findings: list[Finding]
+    """The result's findings again, so that this file never travels without them."""
+    mechanism_signature: MechanismSignature
+    controls: dict[str, ControlReport]
+    replication: Replication | None
+    custom_track: CustomTrack | None
+    track_choice: str | None
+    parameter_counts: dict[Side, int | None]
+    cost: dict[Side, Cost]
+    protocol_notes: ProtocolNotes

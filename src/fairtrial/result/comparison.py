@@ -1,0 +1,50 @@
+"""The statistics of one comparison, and the findings that qualify it."""
+
+from typing import Literal
+
+from fairtrial.result.base import Number, Record
+from fairtrial.vocabulary import Severity, Side
+
+V1Verdict = Literal["idea better (significant)", "idea worse (significant)", "no measurable effect"]
+
+
+class Finding(Record):
+    """Something that weakens a comparison."""
+
+    code: str
+    severity: Severity
+    message: str
+    """The evidence, and what to do."""
+    bars: list[Side] = []  # noqa: RUF012 (Pydantic copies defaults)
+    """The arms that this finding keeps from winning, unless it is allowed."""
+    allowed: bool = False
+    """Whoever ran the trial accepted this finding on purpose."""
+
+
+class Comparison(Record):
+    """Idea against baseline. A diverged score counts as the worst finite score of either arm."""
+
+    delta_mean: Number
+    """Idea minus baseline, whatever the metric's direction."""
+    idea_wins: int | None
+    """The pairs in which the idea is strictly better; null for unpaired runs."""
+    n_pairs: int | None
+    per_seed_diffs: list[Number] | None
+    p_value: float
+    p_exact: bool
+    """False where the p-value comes from sampled rearrangements."""
+    ci: tuple[float, float] | None
+    """The interval for `delta_mean`; null where there is too little data for one."""
+    ci_level: float
+    ci_method: Literal["permutation", "t"]
+    """`t` where there are too few runs to invert the permutation test."""
+    mde: Number
+    """t(0.975) times the standard error: an effect of this size is found half the time."""
+    mde80: Number
+    """The effect that is found with 80% power."""
+    mde_rel_pct: Number
+    """`mde` as a percentage of the baseline's mean."""
+    verdict: V1Verdict
+    """The bare test at p <= 0.05, blind to every finding. Act on `outcome` instead."""
+    system_worked: bool = False
+    """Whether there is a win."""

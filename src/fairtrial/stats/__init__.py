@@ -1,0 +1,1 @@
+"""Tests, intervals and power: pure functions on arrays."""

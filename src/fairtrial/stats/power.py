@@ -1,0 +1,74 @@
+"""What a number of seeds can and cannot show, by Student's t."""
+
+import math
+from bisect import bisect_left
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+_MOST_SEEDS = 10_000
+
+
+def t_quantile(probability: float, degrees: float) -> float:
+    return float(stdtrit(degrees, probability))
+
+
+def paired_error(differences: ArrayLike) -> tuple[float, float]:
+    """The standard error of a mean, and its degrees of freedom. NaN below two values."""
+    values = np.asarray(differences, dtype=np.float64)
+    if len(values) < 2:
+        return math.nan, math.nan
+    return float(values.std(ddof=1)) / math.sqrt(len(values)), len(values) - 1
+
+
+def unpaired_error(baseline: ArrayLike, idea: ArrayLike) -> tuple[float, float]:
+    """Welch's standard error of a difference of means, and its degrees of freedom."""
+    (first, first_degrees), (second, second_degrees) = paired_error(baseline), paired_error(idea)
+    error = math.hypot(first, second)
+    if not error > 0:
+        return error, first_degrees + second_degrees
+    shares = (first / error) ** 4 / first_degrees + (second / error) ** 4 / second_degrees
+    return error, 1 / shares
+
+
+def detectable_effect(error: float, degrees: float, power: float, alpha: float = 0.05) -> float:
+    """The true effect that a two-sided test finds with the given power."""
+    return (t_quantile(1 - alpha / 2, degrees) + t_quantile(power, degrees)) * error
+
+
+def fewest_pairs(alpha: float) -> int:
+    """The sign-flip test's smallest p-value is 2 / 2**n."""
+    return math.ceil(math.log2(2 / alpha))
+
+
+def seeds_to_detect(effect: float, deviation: float, alpha: float = 0.05) -> int | None:
+    """The seeds that find `effect` with 80% power, or None if over 10,000 are needed."""
+
+    def enough(seeds: int) -> bool:
+        error = deviation / math.sqrt(seeds)
+        return detectable_effect(error, seeds - 1, 0.8, alpha) <= abs(effect)
+
+    seeds = bisect_left(range(_MOST_SEEDS + 1), True, lo=fewest_pairs(alpha), key=enough)
+    return seeds if seeds <= _MOST_SEEDS else None
+
+
+def unseen_failure_rate(seeds: int) -> float:
+    """The rate of failures that this many seeds all miss one time in twenty."""
+    return float(1 - 0.05 ** (1 / seeds))
+
+
+def resplit_widening(seeds: int, n_train: int, n_test: int) -> float:
+    """Nadeau and Bengio's factor for intervals from seeds that re-split one data set."""
+    return math.sqrt(1 + seeds * n_test / n_train)
+
+
+def outliers(values: ArrayLike) -> list[int]:
+    """The positions of values over five robust deviations from the median."""
+    array = np.asarray(values, dtype=np.float64)
+    distance = np.abs(array - np.median(array))
+    deviation = 1.4826 * np.median(distance)
+    # Where most values tie, up to rounding, there is no spread to measure against.
+    if deviation <= 1e-4 * distance.max():
+        deviation = 1.2533 * distance.mean()
+    return np.flatnonzero(distance > 5 * deviation).tolist()
