@@ -1,0 +1,1 @@
+"""Reports, score tables and data tables, as people save them."""
