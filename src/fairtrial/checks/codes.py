@@ -24,6 +24,8 @@ SEVERITIES: dict[str, Severity] = {
     "missing_scores": "blocks",
     "duplicate_runs": "blocks",
     "not_replicated": "blocks",
+    "unequal_spread": "blocks",
+    "multiple_testing": "blocks",
     "tuning_not_covered": "warning",
     "nondeterministic": "warning",
     "unverified_mechanism": "warning",

@@ -2,18 +2,26 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairtrial.checks.codes import BOTH, finding
+from fairtrial.checks.codes import BOTH, check_allowances, finding
 from fairtrial.errors import InputError
 from fairtrial.result.comparison import Comparison, Finding, V1Verdict
 from fairtrial.stats import power
-from fairtrial.stats.permutation import Floats, PermutationTest, relabelling_test, sign_flip_test
-from fairtrial.vocabulary import Direction, Outcome, Side, loss_sign
+from fairtrial.stats.permutation import (
+    SMALLEST_SAMPLED_P,
+    Floats,
+    PermutationTest,
+    relabelling_test,
+    sign_flip_test,
+)
+from fairtrial.stats.rounding import LARGEST_SCORE
+from fairtrial.vocabulary import Direction, Outcome, Side, loss_sign, require_one_of
 
 V1_ALPHA = 0.05
 
@@ -29,6 +37,8 @@ class Rules:
     allow: Collection[str] = ()
 
     def __post_init__(self) -> None:
+        require_one_of("direction", self.direction, Direction)
+        check_allowances(self.allow)
         if not (isinstance(self.alpha, Real) and 0 < self.alpha < 0.5):
             raise InputError(f"alpha must lie between 0 and 0.5, got {self.alpha!r}.")
         margin = self.margin
@@ -50,6 +60,22 @@ class Judgement:
     """The arm that is significantly ahead, whether or not it may win."""
     seeds_to_settle: int | None
     """Seeds that would find the margin, or else the observed effect, with 80% power."""
+    by_scores: Outcome = "inconclusive"
+    """The outcome if there were no findings."""
+    equivalent: bool = False
+    """The scores are identical, or their difference lies within the margin."""
+
+    def with_findings(self, findings: Sequence[Finding]) -> "Judgement":
+        """Decide again with more findings, without repeating the test."""
+        found = weigh([*findings, *self.findings], self.rules)
+        barred = {side for item in found if not item.allowed for side in item.bars}
+        outcome = self.by_scores
+        if any(item.severity == "invalid" for item in found):
+            outcome = "invalid"
+        elif self.leader in barred:
+            outcome = "equivalent" if self.equivalent else "inconclusive"
+        comparison = self.comparison.model_copy(update={"system_worked": outcome == "better"})
+        return replace(self, outcome=outcome, comparison=comparison, findings=found)
 
 
 def judge(
@@ -66,6 +92,7 @@ def judge(
     `seeds` only names the pairs in messages.
     """
     raw = [np.asarray(scores, dtype=np.float64) for scores in (baseline, idea)]
+    raw = [np.where(np.abs(scores) <= LARGEST_SCORE, scores, np.nan) for scores in raw]
     labels = (seeds if seeds is not None else range(len(raw[0]))) if paired else None
     first, second = _with_worst_for_diverged(raw, rules.direction)
     test = sign_flip_test(first, second) if paired else relabelling_test(first, second)
@@ -74,33 +101,37 @@ def judge(
     )
     comparison = _describe(first, second, test, error, degrees, rules, paired)
 
-    found = [*findings, *_diverged(raw, labels), *_too_few(test, first, second, rules, paired)]
-    if labels is not None and test.smallest_p <= rules.alpha:
-        found += _outlying(second - first, labels)
-    found = sorted((_apply_allowance(item, rules) for item in found), key=_gravity)
-
     delta, baseline_mean = float(second.mean() - first.mean()), float(first.mean())
     margin = None if rules.margin is None else rules.margin * abs(baseline_mean)
     leader = _leader(delta, rules.direction) if test.p_value <= rules.alpha else None
-    barred = {side for item in found if not item.allowed for side in item.bars}
-    outcome: Outcome = "inconclusive"
-    if any(item.severity == "invalid" for item in found):
-        outcome = "invalid"
-    elif leader and leader not in barred and abs(delta) >= (margin or 0):
+    equivalent = _equivalent(raw, test, margin, rules.alpha, paired)
+    outcome: Outcome = "equivalent" if equivalent else "inconclusive"
+    if leader and abs(delta) >= (margin or 0):
         outcome = "better" if leader == "idea" else "worse"
-    elif _equivalent(raw, test, margin, rules.alpha, paired):
-        outcome = "equivalent"
+
+    found = [*_diverged(raw, labels), *_too_few(test, first, second, rules, paired)]
+    if labels is not None and test.smallest_p <= rules.alpha:
+        found += _outlying(second - first, labels)
+    if leader and not paired and abs(delta) < _t_reach(error, degrees, rules.alpha):
+        found += _unequal_spread(first, second)
 
     deviation = error * math.sqrt(min(len(first), len(second)))
     return Judgement(
         outcome=outcome,
-        comparison=comparison.model_copy(update={"system_worked": outcome == "better"}),
+        comparison=comparison,
         findings=found,
         rules=rules,
         baseline_mean=baseline_mean,
         leader=leader,
         seeds_to_settle=power.seeds_to_detect(margin or delta, deviation, rules.alpha),
-    )
+        by_scores=outcome,
+        equivalent=equivalent,
+    ).with_findings(findings)
+
+
+def weigh(findings: Sequence[Finding], rules: Rules) -> list[Finding]:
+    """The findings, gravest first, with those that the rules allow marked so."""
+    return sorted((_apply_allowance(item, rules) for item in findings), key=_gravity)
 
 
 def v1_verdict(delta: float, p_value: float, direction: Direction) -> V1Verdict:
@@ -113,6 +144,10 @@ def v1_verdict(delta: float, p_value: float, direction: Direction) -> V1Verdict:
 
 def _leader(delta: float, direction: Direction) -> Side:
     return "idea" if loss_sign(direction) * delta < 0 else "baseline"
+
+
+def _t_reach(error: float, degrees: float, alpha: float) -> float:
+    return -power.t_quantile(alpha / 2, degrees) * error
 
 
 def _with_worst_for_diverged(arms: list[Floats], direction: Direction) -> list[Floats]:
@@ -131,16 +166,15 @@ def _describe(
     rules: Rules,
     paired: bool,
 ) -> Comparison:
-    delta = float(second.mean() - first.mean())
+    delta, baseline_mean = float(second.mean() - first.mean()), float(first.mean())
+    gains = loss_sign(rules.direction) * (first - second) if paired else None
     invertible = test.smallest_p <= rules.alpha
-    reach = power.t_quantile(1 - rules.alpha / 2, degrees) * error
+    reach = _t_reach(error, degrees, rules.alpha)
     low, high = test.interval(rules.alpha) if invertible else (delta - reach, delta + reach)
     mde = power.detectable_effect(error, degrees, power=0.5)
     return Comparison(
         delta_mean=delta,
-        idea_wins=int((loss_sign(rules.direction) * (second - first) < 0).sum())
-        if paired
-        else None,
+        idea_wins=None if gains is None else int((gains > test.tolerance).sum()),
         n_pairs=len(first) if paired else None,
         per_seed_diffs=(second - first).tolist() if paired else None,
         p_value=test.p_value,
@@ -150,7 +184,7 @@ def _describe(
         ci_method="permutation" if invertible else "t",
         mde=mde,
         mde80=power.detectable_effect(error, degrees, power=0.8),
-        mde_rel_pct=100 * mde / abs(first.mean()) if first.mean() else None,
+        mde_rel_pct=100 * mde / abs(baseline_mean) if baseline_mean else None,
         verdict=v1_verdict(delta, test.p_value, rules.direction),
     )
 
@@ -160,10 +194,13 @@ def _equivalent(
 ) -> bool:
     if not all(np.isfinite(scores).all() for scores in raw):
         return False
-    if np.array_equal(*(raw if paired else map(np.sort, raw))):
+    first, second = raw if paired else map(np.sort, raw)
+    if len(first) == len(second) and np.abs(second - first).max() <= test.tolerance:
         return True
+    if margin is None:
+        return False
     low, high = test.interval(2 * alpha)  # two one-sided tests, each at alpha
-    return margin is not None and -margin <= low and high <= margin
+    return -margin <= low and high <= margin
 
 
 def _diverged(raw: list[Floats], labels: Sequence[object] | None) -> list[Finding]:
@@ -190,12 +227,12 @@ def _too_few(
         needed = power.fewest_pairs(rules.alpha)
         have = f"{len(first)} paired seeds" if len(first) > 1 else "one paired seed"
         advice = f"Run at least {needed - len(first)} more, for {needed} in all."
-        if needed <= len(first):
-            advice = "This is the limit of the sampled test: use a larger alpha."
     else:
-        needed = next(n for n in range(2, 99) if 2 / math.comb(2 * n, n) <= rules.alpha)
+        needed = next(n for n in count(2) if 2 / math.comb(2 * n, n) <= rules.alpha)
         have = f"{len(first)} and {len(second)} unpaired runs"
         advice = f"Run at least {needed} of each arm."
+    if not test.exact or rules.alpha < SMALLEST_SAMPLED_P:
+        advice = "A sampled test cannot go that low: use a larger alpha."
     message = (
         f"With {have}, p cannot fall below {test.smallest_p:.3g}, so no result can be significant "
         f"at {rules.alpha:.3g}, and any interval shown is a t-interval. {advice}"
@@ -214,6 +251,18 @@ def _outlying(differences: Floats, labels: Sequence[object]) -> list[Finding]:
     return [finding("outlier_seeds", message)]
 
 
+def _unequal_spread(first: Floats, second: Floats) -> list[Finding]:
+    if not power.understates_error(first, second):
+        return []
+    smaller = "idea" if len(second) < len(first) else "baseline"
+    message = (
+        f"The {smaller} has fewer runs and a wider spread, which makes the permutation test's "
+        "p-value too small; Welch's t-test finds no significant difference. "
+        f"Run the {smaller} as often as the other arm."
+    )
+    return [finding("unequal_spread", message, bars=BOTH)]
+
+
 def _listed(labels: Sequence[object], positions: list[int]) -> str:
     shown = ", ".join(str(labels[position]) for position in positions[:8])
     return shown + (", ..." if len(positions) > 8 else "")
@@ -221,7 +270,7 @@ def _listed(labels: Sequence[object], positions: list[int]) -> str:
 
 def _apply_allowance(item: Finding, rules: Rules) -> Finding:
     allowed = item.severity == "blocks" and item.code in rules.allow
-    return item.model_copy(update={"allowed": allowed})
+    return item if allowed == item.allowed else item.model_copy(update={"allowed": allowed})
 
 
 def _gravity(item: Finding) -> int:

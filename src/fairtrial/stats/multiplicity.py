@@ -12,3 +12,14 @@ def holm_thresholds(p_values: Sequence[float], alpha: float) -> list[float]:
         if p_values[index] <= thresholds[index]:
             remaining -= 1
     return thresholds
+
+
+def q_values(p_values: Sequence[float]) -> list[float]:
+    """For each p-value, the lowest false-discovery rate at which Benjamini-Hochberg rejects it."""
+    # SciPy has this too, but importing scipy.stats takes longer than a whole audit.
+    adjusted = [1.0] * len(p_values)
+    lowest = 1.0
+    order = sorted(range(len(p_values)), key=p_values.__getitem__)
+    for rank, index in reversed(list(enumerate(order, start=1))):
+        lowest = adjusted[index] = min(lowest, p_values[index] * len(p_values) / rank)
+    return adjusted

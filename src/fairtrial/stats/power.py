@@ -2,6 +2,8 @@
 
 import math
 from bisect import bisect_left
+from functools import lru_cache
+from statistics import median
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +12,7 @@ from scipy.special import stdtrit
 _MOST_SEEDS = 10_000
 
 
+@lru_cache(maxsize=4096)
 def t_quantile(probability: float, degrees: float) -> float:
     return float(stdtrit(degrees, probability))
 
@@ -19,7 +22,9 @@ def paired_error(differences: ArrayLike) -> tuple[float, float]:
     values = np.asarray(differences, dtype=np.float64)
     if len(values) < 2:
         return math.nan, math.nan
-    return float(values.std(ddof=1)) / math.sqrt(len(values)), len(values) - 1
+    n = len(values)
+    # hypot neither overflows nor underflows where squares would.
+    return math.hypot(*(values - values.mean()).tolist()) / math.sqrt(n * (n - 1)), n - 1
 
 
 def unpaired_error(baseline: ArrayLike, idea: ArrayLike) -> tuple[float, float]:
@@ -30,6 +35,19 @@ def unpaired_error(baseline: ArrayLike, idea: ArrayLike) -> tuple[float, float]:
         return error, first_degrees + second_degrees
     shares = (first / error) ** 4 / first_degrees + (second / error) ** 4 / second_degrees
     return error, 1 / shares
+
+
+def understates_error(baseline: ArrayLike, idea: ArrayLike) -> bool:
+    """Whether pooling the arms, as relabelling does, hides much of Welch's standard error.
+
+    It does where the arm with fewer runs has the wider spread.
+    """
+    (first, first_degrees), (second, second_degrees) = paired_error(baseline), paired_error(idea)
+    n_first, n_second = first_degrees + 1, second_degrees + 1
+    deviation = math.hypot(
+        first * math.sqrt(n_first * first_degrees), second * math.sqrt(n_second * second_degrees)
+    ) / math.sqrt(first_degrees + second_degrees)
+    return math.hypot(first, second) > 1.15 * deviation * math.sqrt(1 / n_first + 1 / n_second)
 
 
 def detectable_effect(error: float, degrees: float, power: float, alpha: float = 0.05) -> float:
@@ -66,8 +84,8 @@ def resplit_widening(seeds: int, n_train: int, n_test: int) -> float:
 def outliers(values: ArrayLike) -> list[int]:
     """The positions of values over five robust deviations from the median."""
     array = np.asarray(values, dtype=np.float64)
-    distance = np.abs(array - np.median(array))
-    deviation = 1.4826 * np.median(distance)
+    distance = np.abs(array - median(array.tolist()))
+    deviation = 1.4826 * median(distance.tolist())
     # Where most values tie, up to rounding, there is no spread to measure against.
     if deviation <= 1e-4 * distance.max():
         deviation = 1.2533 * distance.mean()

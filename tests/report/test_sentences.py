@@ -1,0 +1,67 @@
+import math
+
+import numpy as np
+import pytest
+
+from fairtrial.checks.codes import finding
+from fairtrial.checks.judge import Rules, judge
+from fairtrial.report.sentences import effect_sentence, number, verdict_sentence
+
+BASELINE = np.full(8, 10.0)
+NOISE = np.array([0.1, -0.1, 0.2, -0.2, 0.3, -0.3, 0.4, -0.4])
+GAIN, SAME = BASELINE - 2 + NOISE, BASELINE - 0.1 + NOISE
+EDGE = [finding("grid_edge", "", bars=["idea"])]
+
+
+def sentence(idea, findings=(), baseline=BASELINE, **rules):
+    rules = Rules(**{"direction": "lower", **rules})
+    judgement = judge(baseline[: len(idea)], idea, rules, findings=findings)
+    return verdict_sentence(judgement, metric="MSE")
+
+
+@pytest.mark.parametrize(
+    ("idea", "options", "expected"),
+    [
+        (GAIN, {}, "The idea is better than the baseline: MSE is 20% lower (p = 0.0078)."),
+        (GAIN, {"direction": "higher"}, "worse than the baseline: MSE is 20% lower"),
+        (GAIN + 4, {"direction": "higher"}, "better than the baseline: MSE is 20% higher"),
+        (GAIN - 20, {"baseline": -BASELINE}, "MSE is 20% lower"),
+        (GAIN - 10, {"baseline": 0 * BASELINE}, "MSE is 2 lower"),
+        (GAIN, {"findings": EDGE}, "but the idea cannot win, because of grid_edge."),
+        (GAIN, {"findings": EDGE, "allow": ["grid_edge"]}, "Accepted on purpose: grid_edge."),
+        (GAIN, {"margin": 0.21}, "but that is under the margin of 21%."),
+        (GAIN, {"findings": [finding("inactive_idea", "")]}, "about the idea: inactive_idea."),
+        (BASELINE, {}, "they score the same."),
+        (SAME, {"margin": 0.1}, "within the margin of 10%."),
+        (SAME, {}, "About 70 seeds would settle an effect of the observed size."),
+        (SAME, {"margin": 0.01}, "About 70 seeds would settle an effect of the margin."),
+        (BASELINE + NOISE, {}, "over 10,000 seeds"),
+        (GAIN[:3], {}, "too few runs"),
+        ([math.nan, *SAME[1:]], {}, "some runs diverged"),
+    ],
+)
+def test_verdict(idea, options, expected):
+    assert expected in sentence(idea, **options)
+
+
+@pytest.mark.parametrize(("direction", "end"), [("lower", 0), ("higher", 1)])
+def test_the_gain_ruled_out_is_the_intervals_favourable_end(direction, end):
+    limit = judge(BASELINE, SAME, Rules(direction=direction)).comparison.ci[end]
+    assert f"a gain over {10 * abs(limit):.2g}% is ruled out" in sentence(SAME, direction=direction)
+
+
+def test_effect():
+    rules = Rules(direction="lower")
+    assert effect_sentence(judge(BASELINE, BASELINE - 2, rules).comparison) == (
+        "idea - baseline = -2, 95% interval -2 to -2, p = 0.0078, idea ahead on 8 of 8 seeds"
+    )
+    assert "95% t-interval" in effect_sentence(judge(BASELINE[:3], GAIN[:3], rules).comparison)
+    unpaired = judge([1], [2], rules, paired=False).comparison
+    assert effect_sentence(unpaired) == "idea - baseline = +1, p = 1"
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"), [(None, "n/a"), (0.000123456, "0.0001235"), (123456.7, "123,457")]
+)
+def test_number(value, shown):
+    assert number(value) == shown
