@@ -74,7 +74,9 @@ class Judgement:
             outcome = "invalid"
         elif self.leader in barred:
             outcome = "equivalent" if self.equivalent else "inconclusive"
-        comparison = self.comparison.model_copy(update={"system_worked": outcome == "better"})
+        comparison = self.comparison
+        if comparison.system_worked != (outcome == "better"):
+            comparison = comparison.model_copy(update={"system_worked": outcome == "better"})
         return replace(self, outcome=outcome, comparison=comparison, findings=found)
 
 

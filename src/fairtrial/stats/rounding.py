@@ -1,5 +1,7 @@
 """How far floating point may have moved a score, so that rounding never counts as an effect."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,6 +29,8 @@ def tie_tolerance(first: NDArray[np.float64], second: NDArray[np.float64], sprea
 
 def _float32_unit(scores: NDArray[np.float64]) -> float | None:
     """None unless the scores went through float32; else the least magnitude that they had then."""
+    if not _could_be_float32(float(scores[0])):  # most float64 scores stop here
+        return None
     if np.abs(scores).max() > 2**24 or (scores == np.rint(scores)).all():
         return None
     for factor in (1, 100):  # as they are, or turned into percentages
@@ -37,3 +41,8 @@ def _float32_unit(scores: NDArray[np.float64]) -> float | None:
             steps = rounded * 2**24
             return factor if (steps == np.rint(steps)).all() else 0.0
     return None
+
+
+def _could_be_float32(score: float) -> bool:
+    steps = (math.ldexp(math.frexp(value)[0], 24) for value in (score, score / 100))
+    return any(abs(step - round(step)) <= 1e-7 for step in steps)

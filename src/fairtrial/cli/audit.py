@@ -1,0 +1,39 @@
+"""`fairtrial audit`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from fairtrial.cli.output import NOT_MET, JsonFlag, RequireOption, enforce, print_json
+
+
+def audit(
+    reports: Annotated[
+        list[str], typer.Argument(metavar="REPORT...", help="Report files, or folders of them.")
+    ],
+    fdr: Annotated[
+        float, typer.Option(help="The false-discovery rate that a folder's wins must meet.")
+    ] = 0.05,
+    as_json: JsonFlag = False,
+    require: RequireOption = None,
+) -> None:
+    """Recompute and judge bench reports."""
+    from fairtrial.auditing.audit import audit as run_audit
+    from fairtrial.report.audits import print_audit, print_ranking
+    from fairtrial.report.console import make_console
+
+    audits = run_audit(*reports, fdr=fdr)
+    console = make_console()
+    if as_json:
+        print_json([item.to_dict() for item in audits])
+    elif any(map(os.path.isdir, reports)):
+        print_ranking(console, audits, fdr)
+    else:
+        for position, item in enumerate(audits):
+            console.line(1 if position else 0)
+            print_audit(console, item)
+    if require and any(item.error for item in audits):
+        typer.echo(f"Required {require!r}, but a report cannot be read.", err=True)
+        raise typer.Exit(NOT_MET)
+    enforce(require, [item.outcome for item in audits if item.outcome])

@@ -1,0 +1,73 @@
+"""Audits in the terminal: one in full, or many as a table."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from fairtrial.auditing.record import Audit
+from fairtrial.report.console import OUTCOME_STYLES, print_findings, print_verdict, printable, text
+from fairtrial.report.sentences import effect_sentence
+from fairtrial.result.comparison import Comparison
+
+
+def print_audit(console: Console, audit: Audit) -> None:
+    console.print(text(_one_line(audit.file), "bold"), soft_wrap=True)
+    if audit.outcome is None:
+        console.print(Text.assemble(("UNREADABLE", "bold"), "  ", text(audit.error)))
+        return
+    print_verdict(console, audit.outcome, audit.verdict or "")
+    if isinstance(audit.comparison, Comparison):
+        console.print(text(effect_sentence(audit.comparison)))
+    v1 = f"system_verdict: {audit.system_verdict}, practical_verdict: {audit.practical_verdict}"
+    console.print(text(v1, "dim"))
+    print_findings(console, audit.findings)
+
+
+def print_ranking(console: Console, audits: Sequence[Audit], fdr: float) -> None:
+    """Padded by hand: Rich's tables measure every cell, which is slow for thousands of rows."""
+    names = [_one_line(audit.file) for audit in audits]
+    width = min(max(map(len, names)), 60)
+    header = _row(width, "outcome", "gain", "p", "q", "file", "findings")
+    console.print(header, style="dim", soft_wrap=True)
+    for audit, name in zip(audits, names, strict=True):
+        p_value = audit.comparison.p_value if audit.comparison else None
+        codes = {
+            item.code + " (allowed)" * item.allowed: None
+            for item in audit.findings
+            if item.severity != "warning"
+        }
+        outcome = audit.outcome or "unreadable"
+        line = text(
+            _row(
+                width,
+                outcome,
+                "-" if audit.gain_pct is None else f"{audit.gain_pct:+.3g}%",
+                *("-" if value is None else f"{value:.2g}" for value in (p_value, audit.q_value)),
+                name,
+                _one_line(_cause(audit) or ", ".join(codes)),
+            )
+        )
+        line.stylize(OUTCOME_STYLES[audit.outcome] if audit.outcome else "bold", 0, len(outcome))
+        console.print(line, soft_wrap=True)
+    counts = Counter(audit.outcome or "unreadable" for audit in audits)
+    console.print(
+        f"\n{', '.join(f'{count:,} {outcome}' for outcome, count in counts.items())}. "
+        f"Wins and losses are held to a false-discovery rate of {fdr:g}. "
+        "Audit one file to see its evidence and warnings."
+    )
+
+
+def _row(width: int, *cells: str) -> str:
+    outcome, gain, p_value, q_value, file, findings = cells
+    return f"{outcome:12} {gain:>9} {p_value:>7} {q_value:>7}  {file:{width}}  {findings}".rstrip()
+
+
+def _cause(audit: Audit) -> str:
+    return (audit.error or "").removeprefix(f"{audit.file} cannot be audited. ")
+
+
+def _one_line(value: str) -> str:
+    """A line break in a file's name must not pass for another row."""
+    return printable(value).replace("\n", "\\n").replace("\t", "\\t")
