@@ -1,0 +1,74 @@
+"""What passes between the protocol and the engines: a request for one run, and its record."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Cfg = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRequest:
+    cfg: Cfg
+    seed: int
+    draw: int = 0
+    """Above 0, the seed's data and initialisation get a fresh batch order."""
+    lane: float = 0.0
+    """Where in a batch of runs this one sits, as a fraction of the batch's width. Rounding
+    depends on the place, so it follows from the run and never from its neighbours."""
+    alone: bool = False
+    """Train on the plain loop and time it: for controls and costs."""
+    probed: bool = False
+    repeat: int = 0
+    """Tells apart deliberate repetitions of one run."""
+
+    def describe(self) -> str:
+        settings = ", ".join(f"{key}={value!r}" for key, value in self.cfg.items())
+        return f"seed {self.seed}" + (f", {settings}" if settings else "")
+
+
+@dataclass
+class Series:
+    """What is kept of the values logged under one key."""
+
+    count: int = 0
+    total: float = 0.0
+    last: float = math.nan
+    min: float = math.inf
+    max: float = -math.inf
+
+    def add(self, value: float) -> None:
+        self.count += 1
+        self.total += value
+        self.last = value
+        if math.isnan(value):  # min and max would hide it
+            self.min = self.max = value
+        elif not math.isnan(self.min):
+            self.min, self.max = min(self.min, value), max(self.max, value)
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    val: float
+    test: float
+    """Not finite where the run diverged."""
+    engine: Literal["batched", "loop", "external"]
+    not_batched_because: str | None = None
+    single_score: bool = False
+    """The user's code reported one score, which stands as both `val` and `test`."""
+    digest: str = ""
+    """Equal for two runs exactly where they predict the same, bit for bit."""
+    constant_test: float | None = None
+    """The test score of a constant predictor."""
+    predicts_constant: bool = False
+    parameters: float | None = None
+    samples: float | None = None
+    gradient_evaluations: float | None = None
+    seconds: float | None = None
+    peak_memory_bytes: float | None = None
+    logged: Mapping[str, Series] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Data, a loss and a metric. One built-in track a file."""
