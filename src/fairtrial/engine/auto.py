@@ -1,0 +1,78 @@
+"""Batches what can be batched correctly, and gives the rest to the loop with a reason."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fairtrial.engine.batched.refusal import Unbatchable, refusing_on_error
+from fairtrial.engine.batched.trainer import BatchedTrainer
+from fairtrial.engine.conditions import training_conditions
+from fairtrial.engine.interface import Job
+from fairtrial.engine.loop import Loop
+from fairtrial.engine.rehearsal import Rehearsal, rehearse
+from fairtrial.errors import InputError, user_code
+from fairtrial.runs import RunRecord, RunRequest
+from fairtrial.trial.space import Log
+
+
+class AutoEngine:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._rehearsals: dict[str, Rehearsal] = {}
+
+    def pack(self, requests: Sequence[RunRequest]) -> list[list[RunRequest]]:
+        packs: list[list[RunRequest]] = []
+        queues: dict[tuple[str, bool], dict[int, list[RunRequest]]] = defaultdict(dict)
+        for request in requests:
+            layout = self._rehearsal(request).layout
+            if layout is None or request.alone:
+                packs.append([request])
+            else:
+                queue = queues[self._kind(request), request.probed]
+                queue.setdefault(layout.slot(request), []).append(request)
+        for queue in queues.values():
+            for depth in range(max(map(len, queue.values()))):
+                packs.append([each[depth] for each in queue.values() if depth < len(each)])
+        return packs
+
+    def train(self, pack: Sequence[RunRequest]) -> list[RunRecord]:
+        rehearsal = self._rehearsal(pack[0])
+        layout, reason = rehearsal.layout, rehearsal.reason
+        with training_conditions(one_thread=rehearsal.one_thread):
+            if layout is not None and not pack[0].alone:
+                try:
+                    with refusing_on_error():
+                        slots = {layout.slot(request): request for request in pack}
+                        return BatchedTrainer(self._job, slots, layout).run()
+                except Unbatchable as refusal:
+                    reason = str(refusal)
+            # The loop goes first: if it fails too, its error is the one that the user needs.
+            records = [self._on_loop(request, rehearsal, reason) for request in pack]
+        self._insist(reason)
+        return records
+
+    def _on_loop(self, request: RunRequest, rehearsal: Rehearsal, reason: str | None) -> RunRecord:
+        with user_code(self._job.where(request)):
+            record = Loop(self._job, request).run()
+        return replace(
+            record, not_batched_because=reason, peak_memory_bytes=rehearsal.peak_memory_bytes
+        )
+
+    def _kind(self, request: RunRequest) -> str:
+        """Runs of one kind differ only in their seeds and the values of their `log` ranges."""
+        space = self._job.arm.space or {}
+        return repr([item for item in request.cfg.items() if type(space.get(item[0])) is not Log])
+
+    def _rehearsal(self, request: RunRequest) -> Rehearsal:
+        kind = self._kind(request)
+        if kind not in self._rehearsals:
+            with training_conditions(), user_code(f"The {self._job.role} arm"):
+                self._rehearsals[kind] = rehearse(self._job, request)
+        self._insist(self._rehearsals[kind].reason)
+        return self._rehearsals[kind]
+
+    def _insist(self, reason: str | None) -> None:
+        if reason is not None and self._job.engine == "batched":
+            raise InputError(
+                f"The {self._job.role} arm cannot be batched: {reason}. Use --engine auto."
+            )

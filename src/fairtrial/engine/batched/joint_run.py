@@ -1,0 +1,36 @@
+"""What an arm's `loss` sees under vmap: one run that stands for all."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairtrial.engine.batched.refusal import Tripwire, Unbatchable
+from fairtrial.engine.batched.substitutes import Substitutes
+from fairtrial.engine.run import Run
+from fairtrial.tracks.splits import Batch
+
+
+class JointRun(Run):
+    def __init__(self, runs: Sequence[Run], substitutes: Substitutes) -> None:
+        vars(self).update(vars(runs[0]))
+        self._runs, self._substitutes = runs, substitutes
+        vars(self)["state"] = Tripwire("its loss uses run.state")
+        self.optimizer = Tripwire("its loss uses run.optimizer")
+        self.entries: list[tuple[str, Tensor]] = []
+        """What was logged in this step."""
+
+    def rng(self, name: str) -> torch.Generator:
+        return self._substitutes.token(name)
+
+    def take(self, n: int | None = None, source: str = "train", *, exact: bool = False) -> Batch:
+        if source == "train":
+            raise Unbatchable("its loss takes more training data")
+        batches = [run.take(n, source, exact=exact) for run in self._runs]
+        return Batch(*(self._substitutes.per_run(part) for part in zip(*batches, strict=True)))
+
+    def log(self, **values: Any) -> None:
+        for key, value in values.items():
+            tensor = value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.double)
+            self.entries.append((key, tensor.detach().reshape(())))

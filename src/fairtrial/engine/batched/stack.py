@@ -1,0 +1,121 @@
+"""The runs' tensors, stacked. Each run's own model stays usable, as views into the stack."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from fairtrial.engine.batched.refusal import Unbatchable
+
+T = TypeVar("T")
+Place = tuple[dict[str, Any], str]
+
+
+class Slots:
+    """Which places of a batch hold a run. Empty ones repeat the first run, and are never read."""
+
+    def __init__(self, used: Sequence[int], width: int) -> None:
+        self.used, self.width = list(used), width
+        run_at = {slot: index for index, slot in enumerate(used)}
+        self._runs = [run_at.get(slot, 0) for slot in range(width)]
+
+    def spread(self, per_run: Sequence[T]) -> list[T]:
+        return [per_run[index] for index in self._runs]
+
+    def stack(self, per_run: Sequence[Tensor]) -> Tensor:
+        return torch.stack(self.spread(per_run))
+
+
+class Stack:
+    def __init__(self, models: Sequence[nn.Module], slots: Slots) -> None:
+        self._slots = slots
+        self._models = models
+        found = [_places(model) for model in models]
+        self._places = [[places for _, places in each] for each in found]
+        self._outline = _outline(found[0])
+        if any(_outline(each) != self._outline for each in found):
+            raise Unbatchable("its models differ in shape from run to run")
+        self.own = [[_made_own(*item) for item in each] for each in found]
+        """For each run, its distinct parameters and buffers."""
+        with torch.no_grad():
+            self.tensors = [slots.stack(column) for column in zip(*self.own, strict=True)]
+        for stacked, first in zip(self.tensors, self.own[0], strict=True):
+            stacked.requires_grad_(first.requires_grad)
+        self.trainable = [index for index, each in enumerate(self.tensors) if each.requires_grad]
+        self._views = [[each.detach()[slot] for each in self.tensors] for slot in slots.used]
+        for tensors, views in zip(self.own, self._views, strict=True):
+            for tensor, view in zip(tensors, views, strict=True):
+                tensor.data = view
+
+    @contextmanager
+    def lent(self, tensors: Sequence[Tensor]) -> Iterator[None]:
+        """Inside, the first run's module computes with `tensors`."""
+        self._install(tensors)
+        try:
+            yield
+            for places, tensor in zip(self._places[0], tensors, strict=True):
+                if any(table.get(key) is not tensor for table, key in places):
+                    raise Unbatchable(f"the model replaces {places[0][1]!r} in its forward pass")
+        finally:
+            self._install(self.own[0])
+
+    def share_gradients(self, gradients: Mapping[int, Tensor | None]) -> None:
+        for index, gradient in gradients.items():
+            rows = None if gradient is None else gradient.contiguous().unbind()
+            for tensors, slot in zip(self.own, self._slots.used, strict=True):
+                tensors[index].grad = None if rows is None else rows[slot]
+
+    def reclaim_data(self) -> None:
+        """Code that writes `p.data = ...` detaches a run from the stack. Attach it again."""
+        for tensors, views in zip(self.own, self._views, strict=True):
+            for tensor, view in zip(tensors, views, strict=True):
+                if not tensor.is_set_to(view):
+                    view.copy_(tensor.detach())
+                    tensor.data = view
+
+    def reclaim_all(self) -> None:
+        """As `reclaim_data`, after code that may also have replaced buffers or changed a model."""
+        for model, tensors in zip(self._models, self.own, strict=True):
+            found = _places(model)
+            if _outline(found) != self._outline:
+                raise Unbatchable("a hook changes which tensors the model has, or which train")
+            for index, (tensor, places) in enumerate(found):
+                if tensor is not tensors[index]:
+                    if isinstance(tensor, nn.Parameter):
+                        raise Unbatchable("a hook replaces a parameter")
+                    tensors[index] = _made_own(tensor, places)
+        self.reclaim_data()
+
+    def _install(self, tensors: Sequence[Tensor]) -> None:
+        for places, tensor in zip(self._places[0], tensors, strict=True):
+            for table, key in places:
+                table[key] = tensor
+
+
+def _places(model: nn.Module) -> list[tuple[Tensor, list[Place]]]:
+    """Each distinct tensor, with every place that holds it: tied weights have several."""
+    found: dict[int, tuple[Tensor, list[Place]]] = {}
+    for module in model.modules():
+        for table in (module._parameters, module._buffers):
+            for key, tensor in table.items():
+                if tensor is not None:
+                    found.setdefault(id(tensor), (tensor, []))[1].append((table, key))
+    return list(found.values())
+
+
+def _outline(found: list[tuple[Tensor, list[Place]]]) -> list[object]:
+    return [
+        (tensor.shape, tensor.dtype, tensor.requires_grad, [key for _, key in places])
+        for tensor, places in found
+    ]
+
+
+def _made_own(tensor: Tensor, places: list[Place]) -> Tensor:
+    """A buffer may be one of the user's global tensors, which must not become a view."""
+    if not isinstance(tensor, nn.Parameter):
+        tensor = tensor.detach()
+        for table, key in places:
+            table[key] = tensor
+    return tensor

@@ -1,0 +1,86 @@
+"""Inside vmap, stands in for the functions that are random or that vmap has no rule for."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from fairtrial.engine.batched.noise import Noise
+from fairtrial.engine.batched.recurrent import CELLS, recur
+from fairtrial.engine.batched.refusal import Unbatchable
+from fairtrial.engine.batched.stack import Slots
+from fairtrial.engine.run import Run
+
+_DROPOUTS = {functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d}
+_DRAWS = {torch.rand, torch.randn, torch.randint, torch.randperm}
+_DRAWS_LIKE = {torch.rand_like, torch.randn_like}
+_HANDLED = frozenset([*CELLS, *_DROPOUTS, *_DRAWS, *_DRAWS_LIKE])
+
+
+class Substitutes(TorchFunctionMode):
+    slot: Tensor
+    """Under vmap, each run's own place in the batch."""
+
+    def __init__(self, runs: Sequence[Run], slots: Slots, noise: Noise) -> None:
+        super().__init__()
+        self._runs, self._slots, self._noise = runs, slots, noise
+        self._tokens: dict[str, torch.Generator] = {}
+
+    def per_run(self, values: Sequence[Tensor]) -> Tensor:
+        """One tensor under vmap, that is `values[i]` to run i."""
+        stacked = self._slots.stack(values)
+        return stacked.index_select(0, self.slot.to(stacked.device))[0]
+
+    def token(self, name: str) -> torch.Generator:
+        """A generator that stands for every run's `rng(name)`."""
+        if name not in self._tokens:
+            self._tokens[name] = torch.Generator().manual_seed(0)
+        return self._tokens[name]
+
+    def require_tokens_unused(self) -> None:
+        unused = torch.Generator().manual_seed(0).get_state()
+        for name, token in self._tokens.items():
+            if not token.get_state().equal(unused):
+                raise Unbatchable(f"its draws from rng({name!r}) cannot be kept apart by run")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func not in _HANDLED:
+            return func(*args, **kwargs)
+        if func in CELLS:
+            return recur(CELLS[func], args, lambda x, p: self._drop(functional.dropout, x, p))
+        if func in _DROPOUTS:
+            return self._drop(func, *args, **kwargs)
+        if func in _DRAWS_LIKE:
+            args = (_ones_laid_out_like(args[0]), *args[1:])
+        name = next(
+            (key for key, it in self._tokens.items() if it is kwargs.get("generator")), None
+        )
+        if name is not None:
+            draws = [func(*args, **kwargs | {"generator": run.rng(name)}) for run in self._runs]
+            return self.per_run(draws)
+        return self.per_run(self._noise.each(lambda _: func(*args, **kwargs)))
+
+    def _drop(
+        self,
+        func: Callable[..., Tensor],
+        input: Tensor,
+        p: float = 0.5,
+        training: bool = True,
+        inplace: bool = False,
+    ) -> Tensor:
+        if not training or p == 0:
+            return input
+        ones = _ones_laid_out_like(input)
+        mask = self.per_run(self._noise.each(lambda _: func(ones, p)))
+        return input.mul_(mask) if inplace else input * mask
+
+
+def _ones_laid_out_like(tensor: Tensor) -> Tensor:
+    """Random numbers fill a tensor in the order of its memory."""
+    order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)
+    empty = torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device)
+    return empty.fill_(1)

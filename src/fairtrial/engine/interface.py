@@ -1,0 +1,49 @@
+"""What every engine offers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from fairtrial.runs import RunRecord, RunRequest
+from fairtrial.trial.arm import Arm
+from fairtrial.trial.prediction import Prediction
+from fairtrial.vocabulary import Direction, EngineName
+
+if TYPE_CHECKING:
+    from fairtrial.tracks.track import Track
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Job:
+    """All that the runs of one arm have in common."""
+
+    role: str
+    """What messages call the arm: `baseline`, `idea` or a control's name."""
+    arm: Arm
+    """With everything inherited filled in."""
+    track: "Track | None"
+    direction: Direction
+    predictions: Sequence[Prediction] = ()
+    engine: EngineName = "auto"
+    device: str = "cpu"
+
+    def where(self, request: RunRequest) -> str:
+        return f"The {self.role} arm ({request.describe()})"
+
+
+class Engine(Protocol):
+    def pack(self, requests: Sequence[RunRequest]) -> list[list[RunRequest]]:
+        """Group requests into units of work. A run's result does not depend on its group."""
+
+    def train(self, pack: Sequence[RunRequest]) -> list[RunRecord]:
+        """One record for each request of a unit, in order."""
+
+
+def make_engine(job: Job) -> Engine:
+    if job.arm.is_external:
+        from fairtrial.engine.external.engine import ExternalEngine
+
+        return ExternalEngine(job)
+    from fairtrial.engine.auto import AutoEngine
+
+    return AutoEngine(job)

@@ -1,0 +1,96 @@
+"""The plain PyTorch loop, which runs anything."""
+
+import time
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from fairtrial.engine.interface import Job
+from fairtrial.engine.meters import GradientMeter
+from fairtrial.engine.sampler import required_arguments
+from fairtrial.engine.training import Training
+from fairtrial.errors import InputError
+from fairtrial.runs import RunRecord, RunRequest
+
+_MOST_IDLE_STEPS = 1000
+
+
+class Loop:
+    def __init__(self, job: Job, request: RunRequest) -> None:
+        self.training = Training(job, request)
+        self.training.start()
+        self.needs_closure = any(required_arguments(each.step) for each in self.training.optimizers)
+        if self.needs_closure and len(self.training.optimizers) > 1 and not job.arm.step:
+            raise InputError("To mix optimisers of which one needs a closure, write a step.")
+        is_plain = not (job.arm.step or job.arm.loss or job.arm.hooks or self.needs_closure)
+        self._meter = None if is_plain else GradientMeter(self.training.model)
+        self._gradient_evaluations = 0
+        self._idle_steps = 0
+
+    def step(self) -> Tensor | None:
+        """One update, and whatever is due after it. Returns the default step's loss."""
+        training, meter = self.training, self._meter
+        run, clock, own_step = training.run, training.clock, training.job.arm.step
+        progress, consumed, counted = clock.progress, clock.consumed, meter.count if meter else 0
+        loss = None
+        if own_step:
+            own_step(run)
+        else:
+            loss = self._default_step()
+        taken = clock.consumed - consumed
+        self._note_idleness(taken)
+        clock.steps += 1
+        training.follow_schedule()
+        for hook in training.due_hooks(progress):
+            hook.action(run)
+        # Code that goes round the model's forward is taken to pass over its samples once.
+        self._gradient_evaluations += (meter.count - counted if meter else 0) or taken
+        training.probe(training.due_probes(progress))
+        return loss
+
+    def run(self) -> RunRecord:
+        started, dead = time.perf_counter(), False
+        try:
+            while not self.training.clock.is_over:
+                self.step()
+        except Exception:
+            # Code such as an SVD raises on NaN. That is a diverged run, and no bug of the user's.
+            dead = self.training.has_diverged()
+            if not dead:
+                raise
+        if self.training.job.device != "cpu":
+            torch.cuda.synchronize()
+        seconds = time.perf_counter() - started
+        return replace(self.finish(dead=dead), seconds=seconds)
+
+    def finish(self, *, dead: bool = False) -> RunRecord:
+        if self._meter:
+            self._meter.close()
+        return self.training.finish("loop", self._gradient_evaluations, dead=dead)
+
+    def _default_step(self) -> Tensor:
+        run = self.training.run
+        batch = run.take()
+        losses = []
+
+        def closure() -> Tensor:
+            run.optimizer.zero_grad()
+            losses.append(run.loss(batch))
+            losses[-1].backward()
+            return losses[-1]
+
+        if self.needs_closure:
+            run.optimizer.step(closure)
+        else:
+            closure()
+            run.optimizer.step()
+        return losses[0].detach()
+
+    def _note_idleness(self, taken: int) -> None:
+        self._idle_steps = 0 if taken else self._idle_steps + 1
+        if self._idle_steps >= _MOST_IDLE_STEPS:
+            raise InputError(
+                f"The arm's step took no training data in {_MOST_IDLE_STEPS} calls, so training "
+                "would never end. Get each batch from run.take()."
+            )

@@ -1,0 +1,78 @@
+"""Counting what a run costs."""
+
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class GradientMeter:
+    """Counts samples times the backward passes through them, second derivatives included."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.count = 0
+
+        # A closure, so that a copy of the model, such as a teacher, counts here too.
+        def on_forward(_: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+            if torch.is_grad_enabled():
+                self._watch(inputs, output)
+
+        self._handle = model.register_forward_hook(on_forward)
+
+    def close(self) -> None:
+        self._handle.remove()
+
+    def _watch(self, inputs: tuple[Any, ...], output: Any) -> None:
+        outputs = list(tensors_in(output))
+        rows = next((len(each) for each in (*tensors_in(inputs), *outputs) if each.ndim), 0)
+        differentiable = next((each for each in outputs if each.requires_grad), None)
+        self.count += rows
+        passes = 0
+
+        def on_backward(_: Tensor) -> None:
+            nonlocal passes
+            passes += 1
+            if passes > 1:
+                self.count += rows
+
+        if differentiable is not None:
+            differentiable.register_hook(on_backward)
+
+
+class MemoryMeter(TorchDispatchMode):
+    """The most tensor memory alive at once, of that allocated inside this mode, on any device."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.peak = 0
+        self._alive = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        seen = [each.untyped_storage() for each in _dense((args, kwargs))]
+        for tensor in _dense(result):
+            storage = tensor.untyped_storage()
+            if not any(storage is each for each in seen):
+                seen.append(storage)
+                self._add(storage.nbytes())
+                weakref.finalize(storage, self._add, -storage.nbytes())
+        return result
+
+    def _add(self, size: int) -> None:
+        self._alive += size
+        self.peak = max(self.peak, self._alive)
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def _dense(value: Any) -> Iterator[Tensor]:
+    return (each for each in tensors_in(value) if each.layout == torch.strided)

@@ -1,0 +1,108 @@
+"""A few steps before an arm's runs: to find its mistakes early, and to choose its engine."""
+
+import math
+from dataclasses import dataclass, replace
+
+from fairtrial.engine.batched.refusal import Unbatchable, refusing_on_error
+from fairtrial.engine.batched.trainer import BatchedTrainer, Layout
+from fairtrial.engine.broadcast import NoBroadcast
+from fairtrial.engine.interface import Job
+from fairtrial.engine.loop import Loop
+from fairtrial.engine.meters import MemoryMeter
+from fairtrial.engine.problems import problem_for
+from fairtrial.runs import RunRequest
+from fairtrial.trial.space import Log
+
+_STEPS = 3
+_CPU_WIDTH, _GPU_WIDTH = 16, 128
+_GPU_BATCH_BYTES = 4 << 30
+# Beyond this, a run's own kernels keep a core busy, and a batch of runs only spills the cache.
+_CPU_RUN_BYTES = 1 << 20
+_ONE_THREAD_BYTES = 32 << 20
+# cuDNN rounds to TF32.
+_TOLERANCE = {"cpu": 1e-3, "cuda": 1e-2}
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    peak_memory_bytes: int
+    layout: Layout | None
+    """How to batch these runs; None for the loop."""
+    reason: str | None
+    """Why they cannot be batched."""
+
+    @property
+    def one_thread(self) -> bool:
+        return self.peak_memory_bytes <= _ONE_THREAD_BYTES
+
+
+def rehearse(job: Job, request: RunRequest) -> Rehearsal:
+    """The answer holds for every run that differs from `request` in its seed and `log` values."""
+    ranges = {key: each for key, each in (job.arm.space or {}).items() if isinstance(each, Log)}
+    # Two different values of each range, low enough for a rate to be stable.
+    lowest = {key: each.clip(each.centre / 8) for key, each in ranges.items()}
+    doubled = {key: each.clip(2 * lowest[key]) for key, each in ranges.items()}
+    low, high = (
+        RunRequest(cfg={**request.cfg, **values}, seed=request.seed) for values in (lowest, doubled)
+    )
+    assert job.track is not None
+    problem = problem_for(job.track, request.seed)  # loaded here, so as not to count as the run's
+    with MemoryMeter() as memory, NoBroadcast(training=True):
+        loop = Loop(job, low)
+        loop.step()
+        loop.step()
+    loop.training.model.eval()
+    outputs = loop.training.predict(problem.val)
+    with NoBroadcast(training=False):
+        problem.score(outputs, problem.val)
+    if job.engine == "loop":
+        return Rehearsal(memory.peak, None, None)
+    try:
+        if loop.needs_closure:
+            raise Unbatchable("its optimiser needs a closure")
+        layout = _working_layout(job, low, high, _width(job, memory.peak))
+    except Unbatchable as refusal:
+        return Rehearsal(memory.peak, None, str(refusal))
+    return Rehearsal(memory.peak, layout, None)
+
+
+def _width(job: Job, run_bytes: int) -> int:
+    if job.arm.step:
+        raise Unbatchable("it has its own step")
+    if job.device == "cpu":
+        width = _CPU_WIDTH if run_bytes <= _CPU_RUN_BYTES else 1
+    else:
+        width = min(_GPU_WIDTH, 1 << max(0, (_GPU_BATCH_BYTES // run_bytes).bit_length() - 1))
+    if width < 4 and job.engine == "auto":
+        raise Unbatchable(f"one run is large enough ({run_bytes / 1e6:.1f} MB) to gain nothing")
+    return max(4, width)
+
+
+def _working_layout(job: Job, first: RunRequest, second: RunRequest, width: int) -> Layout:
+    """The fastest layout whose first losses are the loop's."""
+    loop = Loop(job, second)
+    expected = [
+        float(loop.step() or 0) for _ in range(min(_STEPS, loop.training.clock.total_steps))
+    ]
+    shared = Layout(width, shared_optimizer=True)
+    try:
+        _check_against(expected, job, first, second, shared)
+    except Unbatchable:
+        separate = replace(shared, shared_optimizer=False)
+        _check_against(expected, job, first, second, separate)
+        return separate
+    return shared
+
+
+def _check_against(
+    expected: list[float], job: Job, first: RunRequest, second: RunRequest, layout: Layout
+) -> None:
+    # The second run is the telling one: the first lends its module to the whole batch.
+    with refusing_on_error():
+        trainer = BatchedTrainer(job, {0: first, 1: second}, replace(layout, width=2))
+        with trainer.stepping():
+            losses = [float(trainer.step()[1]) for _ in expected]
+    tolerance = _TOLERANCE[job.device.partition(":")[0]]
+    for loss, wanted in zip(losses, expected, strict=True):
+        if not math.isclose(loss, wanted, rel_tol=tolerance, abs_tol=1e-7):
+            raise Unbatchable(f"batched, its loss was {loss:.6g} where the loop's is {wanted:.6g}")
