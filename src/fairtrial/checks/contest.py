@@ -1,0 +1,87 @@
+"""The heart of a trial: tune both arms, judge, and add seeds if the design says so.
+
+Calibration calls this too, so that what it measures is what users run.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from fairtrial.checks.codes import BOTH, finding, other
+from fairtrial.checks.judge import Judgement, Rules, judge
+from fairtrial.checks.tuning import tuning_findings
+from fairtrial.protocol.design import Design
+from fairtrial.protocol.sweep import BudgetSpent, Evaluate, Selection
+from fairtrial.protocol.tuning import Tuned
+from fairtrial.result.comparison import Finding
+from fairtrial.trial.space import Space
+from fairtrial.vocabulary import Side, loss_sign
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contest:
+    tuned: Tuned
+    selections: Mapping[str, Selection]
+    """The runs that are compared."""
+    topped_up: Side | None
+    """The arm whose selection includes re-draws."""
+    findings: Sequence[Finding]
+    rules: Rules
+    """With the threshold of the look at which the contest ended."""
+
+    def judgement(self, more: Sequence[Finding] = ()) -> Judgement:
+        baseline, idea = (self.selections[side].test for side in BOTH)
+        found = [*self.findings, *more]
+        return judge(baseline, idea, self.rules, findings=found, seeds=self.tuned.seeds)
+
+
+def hold_contest(
+    spaces: Mapping[str, Space], evaluate: Evaluate, design: Design, rules: Rules
+) -> Contest:
+    """`spaces` has a `baseline` and an `idea`. If a budget ends, the last whole look stands."""
+    contest = None
+    for look in design.looks:
+        try:
+            tuned = design.tune(spaces, look.seeds, evaluate, rules.direction)
+        except BudgetSpent:
+            if contest is None:
+                raise
+            break
+        if tuned.cut_short and contest is not None:
+            break
+        contest = contest_of(tuned, replace(rules, alpha=rules.alpha * look.alpha_share))
+        if look == design.looks[-1] or tuned.cut_short:
+            break
+        judgement = contest.judgement()
+        if judgement.leader is not None or judgement.outcome == "equivalent":
+            break
+    assert contest is not None
+    return contest
+
+
+def contest_of(tuned: Tuned, rules: Rules) -> Contest:
+    """The arm with more trials wins only against the other topped up, and loses to it plain."""
+    findings = tuning_findings(tuned)
+    plain = Contest(
+        tuned=tuned, selections=tuned.selections, topped_up=None, findings=findings, rules=rules
+    )
+    if tuned.top_up is None:
+        return plain
+    side: Side = "idea" if tuned.top_up.role == "idea" else "baseline"
+    selections = {**tuned.selections, side: tuned.top_up.selection}
+    topped = replace(plain, selections=selections, topped_up=side)
+    if not _is_ahead(topped, side):
+        return topped
+    if _is_ahead(plain, side):
+        return plain
+    if topped.judgement().leader is None:
+        return topped
+    message = (
+        f"The {side} leads only with the re-draws that match the {other(side)}'s extra trials, "
+        "and they are no part of it. Take the arms as level."
+    )
+    return replace(topped, findings=[*findings, finding("unequal_tuning", message, bars=[side])])
+
+
+def _is_ahead(contest: Contest, side: Side) -> bool:
+    delta = loss_sign(contest.rules.direction) * (contest.judgement().comparison.delta_mean or 0)
+    return delta < 0 if side == "idea" else delta > 0
