@@ -3,14 +3,25 @@
 import sys
 import traceback
 from collections.abc import Sequence
+from types import TracebackType
 from typing import NoReturn
 
 import typer
 
-from fairtrial.cli.output import BAD_INPUT, USER_CODE_FAILED, print_json
+from fairtrial.cli.audit import audit
+from fairtrial.cli.compare import compare
+from fairtrial.cli.listing import list_builtins
+from fairtrial.cli.output import BAD_INPUT, OUR_FAULT, USER_CODE_FAILED, print_json
+from fairtrial.cli.run import run
+from fairtrial.cli.schema import schema
 from fairtrial.errors import InputError, UserCodeError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(run)
+app.command()(compare)
+app.command()(audit)
+app.command("list")(list_builtins)
+app.command()(schema)
 
 
 @app.callback()
@@ -22,15 +33,31 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     as_json = "--json" in arguments
     try:
-        status = app(arguments, prog_name="fairtrial", standalone_mode=False)
+        status = app(arguments, prog_name="fairtrial", standalone_mode=False, obj=arguments)
     except InputError as error:
         _fail(str(error), BAD_INPUT, as_json)
     except UserCodeError as error:
-        trace = "".join(traceback.format_exception(error.__cause__)) if error.__cause__ else ""
-        _fail(str(error), USER_CODE_FAILED, as_json, trace)
+        _fail(str(error), USER_CODE_FAILED, as_json, _users_traceback(error.__cause__))
     except typer.TyperException as error:
         _fail(error.format_message(), BAD_INPUT, as_json)
+    except Exception as error:  # Python's own status, 1, would read as "--require was not met"
+        message = f"fairtrial failed with {type(error).__name__}: {error}"
+        _fail(message, OUR_FAULT, as_json, traceback.format_exc())
     sys.exit(status or 0)
+
+
+def _users_traceback(error: BaseException | None) -> str:
+    """From the first frame that is not ours."""
+    if error is None:
+        return ""
+    frames = error.__traceback__
+    while frames and _package_of(frames) in ("fairtrial", "contextlib", "importlib"):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _package_of(frames: TracebackType) -> str:
+    return str(frames.tb_frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _fail(message: str, status: int, as_json: bool, trace: str = "") -> NoReturn:

@@ -1,0 +1,17 @@
+"""fairtrial list"""
+
+from fairtrial.catalogue import IDEAS, MODELS, TRACKS
+from fairtrial.cli.output import JsonFlag, print_json
+
+
+def list_builtins(as_json: JsonFlag = False) -> None:
+    """Show the built-in tracks, models and ideas."""
+    groups = {"tracks": TRACKS, "models": MODELS, "ideas": IDEAS}
+    if as_json:
+        print_json(groups)
+        return
+    width = max(len(name) for group in groups.values() for name in group)
+    for title, group in groups.items():
+        print(f"{title.capitalize()}:")
+        for name, summary in group.items():
+            print(f"  {name:{width}}  {summary}")

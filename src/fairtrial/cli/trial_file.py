@@ -1,0 +1,50 @@
+"""Loading the trial that a Python file defines."""
+
+import importlib.util
+import sys
+from dataclasses import replace
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+
+from fairtrial.errors import InputError, user_code
+from fairtrial.streams import stream_seed
+from fairtrial.trial.trial import NO_IDEA, Trial
+
+
+def load_trials(path: Path) -> list[Trial]:
+    """The file's `trial`, or its list of `trials`."""
+    if not path.is_file() or path.suffix != ".py":
+        problem = "is not a Python file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {problem}. Give a .py file that defines trial = ft.Trial(...).")
+    # The name depends on the path, so that two files called trial.py do not collide.
+    name = f"_trial_{stream_seed(0, path.resolve()):08x}"
+    spec = importlib.util.spec_from_loader(name, _FromSource(name, str(path.resolve())))
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.resolve().parent))  # as `python trial.py` does
+    with user_code(str(path)):
+        spec.loader.exec_module(module)
+
+    found = getattr(module, "trial", None)
+    # Beside a list, `trial` may be the variable of the loop that made it.
+    if isinstance(getattr(module, "trials", None), list | tuple):
+        found = None
+    elif found is None:
+        others = [key for key, value in vars(module).items() if isinstance(value, Trial)]
+        hint = f"Rename {others[0]!r} to trial." if others else "Add trial = ft.Trial(...)."
+        raise InputError(f"{path} defines no trial. {hint}")
+    if isinstance(found, Trial):
+        is_nameless = found.idea is not NO_IDEA and found.idea.name is None
+        return [replace(found, idea=replace(found.idea, name=path.stem)) if is_nameless else found]
+    trials = getattr(module, "trials", None)
+    if not (isinstance(trials, list | tuple) and all(isinstance(it, Trial) for it in trials)):
+        raise InputError(f"In {path}, trial must be an ft.Trial(...), or trials a list of them.")
+    return list(trials)
+
+
+class _FromSource(SourceFileLoader):
+    """Never from cached bytecode, which misses an edit of the same size within one second."""
+
+    def path_stats(self, path: str) -> dict[str, float]:
+        raise OSError

@@ -1,0 +1,1 @@
+"""Ask the protocol, run, repeat, judge. Controls are requests like any other."""

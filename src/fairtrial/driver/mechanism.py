@@ -1,0 +1,50 @@
+"""Tuning the control arms, and measuring every arm that a prediction names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from fairtrial.checks.codes import BOTH
+from fairtrial.checks.contest import Contest
+from fairtrial.checks.mechanism import judge_prediction
+from fairtrial.checks.runs import why_collapsed
+from fairtrial.driver.bench import Bench, requests_for
+from fairtrial.protocol.design import Design
+from fairtrial.protocol.tuning import Tuned
+from fairtrial.result.bench_report import PredictionReport
+from fairtrial.result.comparison import Finding
+
+
+def tune_controls(bench: Bench, design: Design, seeds: int) -> dict[str, Tuned]:
+    """Each has a search of its own, so that adding a control never changes the verdict."""
+    return {
+        role: design.tune({role: space}, seeds, bench.evaluate, bench.setup.rules.direction)
+        for role, space in bench.setup.spaces.items()
+        if role not in BOTH
+    }
+
+
+def check_predictions(
+    bench: Bench, contest: Contest, controls: Mapping[str, Tuned], findings: Sequence[Finding]
+) -> list[PredictionReport]:
+    """The chosen runs are trained again with the probes, which spares all the others."""
+    records = {}
+    for role, job in bench.setup.jobs.items():
+        if job.predictions:
+            tuned = controls.get(role, contest.tuned)
+            selection = contest.selections[role] if role in BOTH else tuned.selections[role]
+            requests = requests_for(tuned.sweeps[role].grid, selection, tuned.seeds)
+            records[role] = bench.records(role, [replace(it, probed=True) for it in requests])
+    spoiled = {
+        role: "collapsed"
+        for role in records
+        if why_collapsed(records[role], contest.rules.direction)
+    }
+    codes = {each.code for each in findings}
+    if "inactive_idea" in codes:
+        spoiled["idea"] = "never acted"
+    elif "off_switch_differs" in codes:
+        spoiled["idea"] = "is not the baseline when switched off"
+    return [
+        judge_prediction(prediction, records, alpha=bench.setup.rules.alpha, spoiled=spoiled)
+        for prediction in bench.setup.trial.predictions
+    ]

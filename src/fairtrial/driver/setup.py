@@ -1,0 +1,152 @@
+"""A trial with everything filled in and checked, ready to run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from fairtrial.checks.codes import BOTH, check_allowances
+from fairtrial.checks.judge import Rules
+from fairtrial.checks.mechanism import roles_of
+from fairtrial.driver.settings import Settings
+from fairtrial.engine.external.command import check_placeholders
+from fairtrial.engine.interface import Job
+from fairtrial.errors import InputError
+from fairtrial.protocol import v1
+from fairtrial.trial.arm import LOOP_PARTS, Arm, inherit
+from fairtrial.trial.space import Space
+from fairtrial.trial.trial import NO_IDEA, Trial
+
+if TYPE_CHECKING:
+    from fairtrial.tracks.track import Track
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    trial: Trial
+    track: "Track | None"
+    jobs: Mapping[str, Job]
+    """By role: `baseline`, `idea`, and each control's name."""
+    rules: Rules
+
+    @property
+    def spaces(self) -> dict[str, Space]:
+        return {role: job.arm.space or {} for role, job in self.jobs.items()}
+
+    @property
+    def contest_spaces(self) -> dict[str, Space]:
+        return {side: self.spaces[side] for side in BOTH}
+
+    def with_space(self, role: str, entries: Space) -> "Setup":
+        job = self.jobs[role]
+        longer = replace(job.arm, space={**(job.arm.space or {}), **entries})
+        return replace(self, jobs={**self.jobs, role: replace(job, arm=longer)})
+
+
+def set_up(trial: Trial, settings: Settings) -> Setup:
+    if not isinstance(trial, Trial):
+        raise InputError(f"Expected an ft.Trial, got a {type(trial).__name__}.")
+    if trial.idea is NO_IDEA:
+        raise InputError("The trial has no idea. Give it one, as in ft.Trial(idea=ft.Arm(...)).")
+    track = None
+    if trial.track is not None:
+        track = resolve_track(trial.track, v1_sizes=settings.protocol == "v1")
+    arms = resolve_arms(trial, track)
+    _check_off_switch(trial, arms)
+
+    direction = (track.direction if track else trial.direction) or "lower"
+    if trial.direction not in (None, direction):
+        raise InputError(f"On this track {direction} is better, but direction={trial.direction!r}.")
+    allow = sorted({*trial.allow, *settings.allow})
+    check_allowances(allow)
+    margin = trial.margin if settings.margin is None else settings.margin
+    device = resolve_device(settings.device) if track else "cpu"
+    jobs = {
+        role: Job(
+            role=role,
+            arm=arm,
+            track=track,
+            direction=direction,
+            predictions=[each for each in trial.predictions if role in roles_of(each)],
+            engine=settings.engine,
+            device=device,
+        )
+        for role, arm in arms.items()
+    }
+    rules = Rules(direction=direction, alpha=settings.alpha, margin=margin, allow=allow)
+    return Setup(trial=trial, track=track, jobs=jobs, rules=rules)
+
+
+def resolve_track(given: "str | Track", *, v1_sizes: bool = False) -> "Track":
+    from fairtrial.tracks.builtin import BuiltinTrack
+    from fairtrial.tracks.track import Track
+
+    if isinstance(given, str):
+        given = _builtin(given)
+    if not isinstance(given, Track):
+        raise InputError(f"track must be a name or an ft.Track, got a {type(given).__name__}.")
+    if v1_sizes and isinstance(given, BuiltinTrack):
+        return _builtin(given.name, **{**v1.SIZES, **given.options})
+    return given
+
+
+def resolve_device(given: str) -> str:
+    import torch
+
+    if given == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if given not in ("cpu", "cuda"):
+        raise InputError(f"Unknown device {given!r}. Choose from: auto, cpu, cuda.")
+    if given == "cuda" and not torch.cuda.is_available():
+        raise InputError("The device cuda was asked for, but PyTorch finds no GPU.")
+    return given
+
+
+def resolve_arms(trial: Trial, track: "Track | None") -> dict[str, Arm]:
+    for role, arm in trial.arms.items():
+        _check_kind(role, arm, trial.baseline, has_track=track is not None)
+    baseline = inherit(trial.baseline, track.default_arm()) if track else trial.baseline
+    arms = {role: inherit(arm, baseline) for role, arm in trial.arms.items()}
+    for role, arm in arms.items():
+        if arm.command:
+            check_placeholders(arm, role)
+    if track is None and any(prediction.probe for prediction in trial.predictions):
+        raise InputError(
+            "A probe needs a track. An arm that trains itself reports its measurements beside "
+            'its scores, as in {"val": ..., "test": ..., "sharpness": ...}.'
+        )
+    return arms
+
+
+def _check_kind(role: str, arm: Arm, baseline: Arm, *, has_track: bool) -> None:
+    if has_track and arm.is_external:
+        raise InputError(
+            f"The {role} arm trains itself, so the trial can have no track. Remove track=, and "
+            "give the baseline its own train or command too."
+        )
+    if not has_track and not baseline.is_external:
+        raise InputError(
+            'The trial needs a track, such as track="tabular", or else a baseline with its own '
+            "train or command."
+        )
+    if not has_track and (part := next((it for it in LOOP_PARTS if getattr(arm, it)), None)):
+        raise InputError(f"The {role} arm has a {part}, which needs a track to train on.")
+
+
+def _check_off_switch(trial: Trial, arms: Mapping[str, Arm]) -> None:
+    """An off switch that reset the epochs or the rate would hide the very change that wins."""
+    inherited = set(arms["baseline"].space or {}) - set(trial.idea.space or {})
+    common = {"lr", "learning_rate", "epochs", "batch"}
+    for key in trial.idea.off or {}:
+        if key in inherited | common:
+            raise InputError(
+                f"off may set only the idea's own keys, but {key!r} is the baseline's too."
+            )
+
+
+@lru_cache(maxsize=8)
+def _builtin(name: str, **options: object) -> "Track":
+    """One object for one name, so that trials on it share their data and their baseline."""
+    from fairtrial.tracks.builtin import track
+
+    return track(name, **options)

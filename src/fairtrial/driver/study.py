@@ -1,0 +1,92 @@
+"""Running trials: one, or several that are corrected for together."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from fairtrial.driver.bench import Bench
+from fairtrial.driver.conclusion import conclude
+from fairtrial.driver.evidence import gather, replicated
+from fairtrial.driver.files import prepare_folder, write_result
+from fairtrial.driver.runner import Runner
+from fairtrial.driver.settings import Settings
+from fairtrial.driver.setup import set_up
+from fairtrial.errors import InputError, unknown
+from fairtrial.protocol.budget import Budget
+from fairtrial.report.progress import Progress
+from fairtrial.result.result import Result
+from fairtrial.stats.multiplicity import holm_thresholds
+from fairtrial.trial.trial import Trial
+
+
+def run(trial: Trial, **settings: Any) -> Result:
+    """Tune both arms alike, train paired seeds, run the controls, and judge.
+
+    The settings are `seeds`, `first_seed`, `protocol`, `tuning`, `engine`, `device`, `alpha`,
+    `margin`, `allow`, `budget`, `confirm`, `equal_compute`, `out` and `progress`.
+    Each means what the command line's flag of that name does. Without `out`, nothing is written.
+    """
+    return conduct([trial], _settings(settings), _call("run(trial", settings))[0]
+
+
+def run_all(trials: Sequence[Trial], **settings: Any) -> list[Result]:
+    """As `run`, with Holm's correction over the trials. Equal baselines are trained once."""
+    return conduct(list(trials), _settings(settings), _call("run_all(trials", settings))
+
+
+def conduct(trials: Sequence[Trial], settings: Settings, how_to_run: str) -> list[Result]:
+    if not trials:
+        raise InputError("There are no trials to run.")
+    setups = [set_up(trial, settings) for trial in trials]
+    if settings.out is not None:
+        prepare_folder(Path(settings.out))
+    budget = None
+    if settings.budget is not None:
+        budget = Budget.parse(settings.budget) * (1 / len(trials) / (1 + settings.confirm))
+    strictest = settings.alpha / len(trials)
+
+    with Progress(shown=settings.progress) as progress:
+        runner = Runner(progress)
+        gathered = [gather(Bench(setup, runner), settings, budget, strictest) for setup in setups]
+        # Automatic seeds need their threshold in order to stop, so they keep Bonferroni's.
+        if settings.seeds != "auto":
+            p_values = [evidence.judgement().comparison.p_value for evidence in gathered]
+            thresholds = holm_thresholds(p_values, settings.alpha)
+            gathered = [it.at_threshold(at) for it, at in zip(gathered, thresholds, strict=True)]
+        if settings.confirm:
+            gathered = [replicated(evidence, budget) for evidence in gathered]
+    results = [conclude(evidence, how_to_run) for evidence in gathered]
+    if settings.out is None:
+        return results
+    folders = folders_for(results, Path(settings.out))
+    return [write_result(*both) for both in zip(results, folders, strict=True)]
+
+
+def folders_for(results: Sequence[Result], out: Path) -> list[Path]:
+    if len(results) == 1:
+        return [out]
+    return [
+        out / slug(f"{number}-{result.name}-{result.bench_report.track}")
+        for number, result in enumerate(results, 1)
+    ]
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^\w-]+", "-", name, flags=re.ASCII).strip("-")[:80] or "trial"
+
+
+def _settings(given: dict[str, Any]) -> Settings:
+    names = [field.name for field in fields(Settings)]
+    for name in given:
+        if name not in names:
+            raise unknown("setting", name, names)
+    return Settings(**given)
+
+
+def _call(opening: str, settings: dict[str, Any]) -> str:
+    arguments = "".join(
+        f", {name}={value!r}" for name, value in settings.items() if name not in ("out", "progress")
+    )
+    return f"fairtrial.{opening}{arguments})"

@@ -1,0 +1,37 @@
+"""Research ideas, as PyTorch parts for your own code and as ready trials."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fairtrial.catalogue import IDEAS
+from fairtrial.errors import unknown
+from fairtrial.vocabulary import ProtocolName
+
+if TYPE_CHECKING:
+    from fairtrial import Track, Trial
+
+__all__ = ["trial"]
+
+# Parts load on first use, so that one idea does not import the others' dependencies.
+_MODULES: dict[str, str] = {}
+
+
+def trial(
+    name: str,
+    *,
+    track: "str | Track | None" = None,
+    model: str | None = None,
+    protocol: ProtocolName = "fair",
+) -> "Trial":
+    """A built-in idea's trial: on its own track by default, and for `v1` as first reported."""
+    if name not in IDEAS:
+        raise unknown("idea", name, IDEAS)
+    module = import_module(f"fairtrial.ideas.{name.replace('-', '_')}.trial")
+    built: Trial = module.build(track=track, model=model, protocol=protocol)
+    return built
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'fairtrial.ideas' has no attribute {name!r}")
+    return getattr(import_module(f"fairtrial.ideas.{_MODULES[name]}"), name)

@@ -1,0 +1,73 @@
+"""The sentences of a result that are written from its measurements."""
+
+from collections.abc import Sequence
+
+from fairtrial.report.sentences import effect_sentence, number
+from fairtrial.result.bench_report import BenchReport, Cfg, PredictionReport, Scores
+
+
+def settings_text(cfg: Cfg) -> str:
+    parts = [
+        f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in cfg.items()
+    ]
+    return ", ".join(parts) or "nothing to tune"
+
+
+def scores_text(scores: Scores) -> str:
+    if scores.mean is None:
+        return f"diverged on {scores.per_seed.count(None)} of {scores.n}"
+    return f"{number(scores.mean)} ± {number(scores.std)}"
+
+
+def prediction_text(prediction: PredictionReport) -> str:
+    measured = prediction.key
+    if prediction.relative_to:
+        measured += f" over the {prediction.relative_to}'s"
+    parts = [
+        f"{measured} {prediction.bound.replace('_', ' ')} {number(prediction.threshold)}: "
+        f"observed {number(prediction.observed)}"
+    ]
+    if prediction.interval:
+        parts[0] += f" ({number(prediction.interval[0])} to {number(prediction.interval[1])})"
+    if prediction.control:
+        parts.append(f"{prediction.control} {number(prediction.control_value)}")
+    status = "Confirmed" if prediction.confirmed else "Not confirmed"
+    return f"{', '.join(parts)}. {status}: {prediction.reason}."
+
+
+def metrics(report: BenchReport) -> dict[str, str]:
+    arms = {
+        "baseline": (report.baseline.full, report.baseline.best_cfg),
+        "idea": (report.idea, report.idea.best_cfg),
+    }
+    found = {
+        side: f"test {report.metric} {scores_text(scores)} over {scores.n} seeds; "
+        f"{settings_text(cfg)}"
+        for side, (scores, cfg) in arms.items()
+    }
+    found["paired_comparison"] = effect_sentence(report.comparison)
+    if predictions := report.mechanism_signature.predictions:
+        found["mechanism_signature"] = " ".join(map(prediction_text, predictions))
+    return found
+
+
+def limitations(report: BenchReport, track_notes: Sequence[str]) -> str:
+    notes = report.protocol_notes
+    sentences = [
+        "The arms trained themselves, so their data, models and costs are taken on trust."
+        if report.track == "external"
+        else f"Only {report.track} was tested, with {report.model} as the baseline's model.",
+        *track_notes,
+        f"{report.n_seeds} seeds could all miss a failure that strikes up to "
+        f"{notes.unseen_failure_rate:.0%} of runs.",
+    ]
+    if notes.resplit_ci:
+        low, high = (number(end, signed=True) for end in notes.resplit_ci)
+        sentences.append(
+            "The seeds re-split one data set, so the result speaks of that data set; for the "
+            f"population behind it, the interval widens to {low} to {high} (Nadeau-Bengio)."
+        )
+    if not report.mechanism_signature.predictions:
+        sentences.append("No mechanism was tested.")
+    return " ".join(sentences)
