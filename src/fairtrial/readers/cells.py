@@ -1,0 +1,81 @@
+"""What one cell of a table says."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal, InvalidOperation
+
+_MISSING = frozenset(
+    ["", "na", "n/a", "n.a.", "#n/a", "<na>", "null", "none", "-", "--", "\u2013", "\u2014", "?"]
+)
+_COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")
+_LOOKALIKES = str.maketrans(
+    {
+        **{chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},  # full width
+        **dict.fromkeys("\u00a0\u2009\u202f", " "),
+        **dict.fromkeys("\u200b\u200e\u200f\u2060", ""),
+        "\u2212": "-",
+    }
+)
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
+_WORD = re.compile(r"[^\W_]+")
+
+
+def clean(cell: str) -> str:
+    """The cell without stray spaces, invisible marks and typographic stand-ins."""
+    if cell.isascii() and "\x1b" not in cell:
+        return cell.strip()
+    return unicodedata.normalize("NFC", _COLOUR_CODE.sub("", cell)).translate(_LOOKALIKES).strip()
+
+
+def as_cell(value: object) -> str:
+    """A typed value, from JSON or a workbook, as a text file would hold it."""
+    return "" if value is None else clean(str(value))
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
+
+
+def to_number(cell: str) -> float | None:
+    """The cell's number, which may be NaN or infinite. 84% is 0.84."""
+    if "_" in cell:  # Python reads 1_000, but here it is a label
+        return None
+    try:
+        if cell.endswith("%"):
+            return float(Decimal(cell[:-1]).scaleb(-2))
+        return float(cell)
+    except (ValueError, ArithmeticError):
+        return None
+
+
+def fold(name: str) -> str:
+    """A name without the case and spacing that people vary."""
+    return " ".join(clean(name).casefold().split())
+
+
+def identity(cell: str) -> str:
+    """What two spellings of one value share: 1, 1.0 and 1e0 are one seed, Adam and adam one arm."""
+    if to_number(cell) is not None:
+        try:
+            number = Decimal(cell)  # a float would merge two 64-bit seeds
+            if number.is_finite() and abs(number.adjusted()) < 28:
+                return format(number.normalize() + 0, "f")
+        except InvalidOperation:
+            pass
+    return fold(cell)
+
+
+def words(name: str) -> list[str]:
+    return _WORD.findall(_CAMEL_HUMP.sub(" ", name).casefold())
+
+
+def quoted(value: str) -> str:
+    return repr(value if len(value) <= 60 else value[:57] + "...")
+
+
+def listed(values: Iterable[str], most: int = 12) -> str:
+    """Names for a message, cut short where there are many."""
+    names = [name if len(name) <= 60 else name[:57] + "..." for name in values]
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
