@@ -1,0 +1,1 @@
+"""Judging scores that were made elsewhere: table -> roles -> runs -> contests -> verdicts."""

@@ -1,0 +1,62 @@
+"""What `compare` returns."""
+
+from fairtrial.result.base import Number, Record
+from fairtrial.result.comparison import Comparison, Finding
+from fairtrial.vocabulary import Direction, Outcome
+
+
+class Estimate(Record):
+    value: float
+    ci: tuple[float, float]
+    """A percentile interval, from a bootstrap over the runs within each task."""
+
+
+class AcrossTasks(Record):
+    """Descriptions of several tasks. With few runs their intervals are too narrow."""
+
+    baseline_iqm: Estimate
+    """The interquartile mean of all runs."""
+    idea_iqm: Estimate
+    iqm_delta: Estimate
+    probability_of_improvement: Estimate
+    """The chance that a run of the idea beats one of the baseline, on a random task."""
+    rescaled: bool
+    """Each task's scores were divided by their mean absolute value, here and in the test."""
+
+
+class Verdict(Comparison):
+    outcome: Outcome
+    summary: str
+    """The outcome in a sentence."""
+    findings: list[Finding]
+    paired: bool
+    n_baseline: int
+    """The runs that were tested."""
+    n_idea: int
+    baseline_mean: Number
+    idea_mean: Number
+    alpha: float
+    """The threshold that `p_value` had to meet, after Holm's correction."""
+
+
+class TaskVerdict(Verdict):
+    task: str
+
+
+class IdeaVerdict(Verdict):
+    baseline: str
+    idea: str
+    tasks: list[TaskVerdict]
+    """Empty unless there are several."""
+    across_tasks: AcrossTasks | None
+
+
+class Compared(IdeaVerdict):
+    """The verdict on scores made elsewhere. With several ideas, on the first of `ideas`."""
+
+    metric: str | None
+    direction: Direction
+    notes: list[str]
+    """What was inferred, and what was left out."""
+    ideas: list[IdeaVerdict]
+    """Every idea: those that win first, then by their gain."""
