@@ -200,6 +200,7 @@ def test_a_diverged_idea_cannot_win(audit):
     for written in (math.nan, "inf", 1e308):
         audited = audit(edited(WIN, {"idea.per_seed.0": written}))
         assert (audited.outcome, serious(audited)) == ("inconclusive", {"diverged"})
+        assert audited.practical_verdict == "no_effect"
 
 
 def test_copied_runs(audit):

@@ -26,7 +26,8 @@ class Tested:
     file: str
     judgement: Judgement
     metric: str
-    fair: bool
+    v1_win: bool | None
+    """A significant gain, backed by scores. None for a fair result, whose outcome decides."""
     mechanism_confirmed: bool
     scores: bytes
     """The same in every copy of one experiment."""
@@ -37,7 +38,7 @@ class Tested:
 
     def to_audit(self) -> Audit:
         judgement, comparison = self.judgement, self.judgement.comparison
-        win = judgement.outcome == "better" if self.fair else comparison.verdict == verdicts.GAIN
+        win = judgement.outcome == "better" if self.v1_win is None else self.v1_win
         return Audit(
             file=self.file,
             outcome=judgement.outcome,
@@ -66,11 +67,12 @@ def examine(file: str, report: Report) -> Tested | Audit:
         *duplicates(pairs, rules.alpha, by_score=report.notes is None),
         *_design_findings(report),
     ]
+    gains = judgement.comparison.verdict == verdicts.GAIN
     return Tested(
         file=file,
-        judgement=as_run.with_findings([item for item in found if _is_news(item, report, as_run)]),
+        judgement=as_run.with_findings([item for item in found if _is_news(item, report)]),
         metric=report.metric or "mean score",
-        fair=report.notes is not None and report.notes.protocol == "fair",
+        v1_win=None if report.is_fair else gains and _idea_is_finite(pairs),
         mechanism_confirmed=verdicts.mechanism_confirmed(report),
         scores=pairs.baseline.tobytes() + pairs.idea.tobytes(),
     )
@@ -105,7 +107,8 @@ def _contradictions(report: Report, pairs: Pairs, as_run: Judgement) -> Iterator
     def check(p_range: tuple[float, float]) -> list[str]:
         fitting = verdicts.fitting_verdicts(report, comparison.delta_mean or 0.0, p_range)
         both = [comparison.verdict, *fitting]
-        return list(verdicts.check_verdicts(report, both, tested=True, outcome=as_run.outcome))
+        backed = _idea_is_finite(pairs)
+        return list(verdicts.check_verdicts(report, both, backed=backed, outcome=as_run.outcome))
 
     # The range costs a second test, which most reports do not need.
     if check((comparison.p_value, comparison.p_value)):
@@ -150,16 +153,17 @@ def _design_findings(report: Report) -> Iterator[Finding]:
         yield finding("unverified_mechanism", message)
 
 
-def _is_news(item: Finding, report: Report, as_run: Judgement | None) -> bool:
-    """The run knew more than its report shows, so its own account of a finding comes first."""
-    if item.code == "numbers_disagree":
-        return True
+def _is_news(item: Finding, report: Report) -> bool:
+    """The run knew more than its report shows, so its own account of a finding stands in for ours,
+    unless it is kinder to the idea."""
     told = [stored for stored in report.findings if stored.code == item.code]
-    if "idea" not in item.bars or any("idea" in stored.bars for stored in told):
-        return not told
-    # The fair protocol tops up the arm with fewer trials only when that arm is behind.
-    moot = as_run is not None and as_run.leader != "idea" and report.notes is not None
-    return not (moot and item.code == "unequal_tuning")
+    if item.severity == "invalid" or not told:
+        return True
+    return "idea" in item.bars and not any("idea" in stored.bars for stored in told)
+
+
+def _idea_is_finite(pairs: Pairs) -> bool:
+    return bool(np.isfinite(pairs.idea).all())
 
 
 def _untested(file: str, report: Report, rules: Rules) -> Audit:
@@ -174,9 +178,9 @@ def _untested(file: str, report: Report, rules: Rules) -> Audit:
     claimed_delta = stated.value if stated and not delta else delta
     fitting = verdicts.fitting_verdicts(report, claimed_delta, None) if claimed_delta else []
     if fitting:
-        contradictions += verdicts.check_verdicts(report, fitting, tested=False, outcome=None)
+        contradictions += verdicts.check_verdicts(report, fitting, backed=False, outcome=None)
     found = [*_disagreement(contradictions), unpaired(report), *_design_findings(report)]
-    found = weigh([*report.findings, *(f for f in found if _is_news(f, report, None))], rules)
+    found = weigh([*report.findings, *(f for f in found if _is_news(f, report))], rules)
     invalid = ", ".join({item.code: None for item in found if item.severity == "invalid"})
     return Audit(
         file=file,

@@ -12,14 +12,16 @@ from fairtrial.readers.reports_model import ArmReport, Report
 from fairtrial.result.comparison import Finding
 from fairtrial.vocabulary import Side
 
-_BUDGET_KEYS = ("epochs", "steps", "batch", "batch_size")
+_LENGTH_KEYS = ("epochs", "steps")
+_BATCH_KEYS = ("batch", "batch_size")
 
 
 def parity_findings(report: Report) -> Iterator[Finding]:
     leaked = {side: _leaked_seeds(report, side) for side in BOTH}
     yield from _selection_leak(report, leaked)
     yield from _unequal_tuning(report, leaked)
-    yield from _unequal_budget(report)
+    yield from _unoffered_settings(report)
+    yield from _unequal_cost(report)
     yield from parameter_mismatch(*(report.arms[side].parameters for side in BOTH))
     if report.notes is None:
         message = (
@@ -73,7 +75,8 @@ def _unequal_tuning(report: Report, leaked: dict[Side, int]) -> Iterator[Finding
     seeds = leaked
     if notes:
         trials = {side: notes.trials[side] or trials[side] for side in BOTH}
-        seeds = {side: len(notes.tuning_seeds[side]) for side in BOTH}
+        if max(trials.values()) > 1:
+            seeds = {side: len(notes.tuning_seeds[side]) for side in BOTH}
     for kind, counts in (("configurations", trials), ("seeds", seeds)):
         if all(counts.values()) and counts["idea"] != counts["baseline"]:
             message = (
@@ -83,7 +86,9 @@ def _unequal_tuning(report: Report, leaked: dict[Side, int]) -> Iterator[Finding
             yield finding("unequal_tuning", message, bars=[max(BOTH, key=counts.__getitem__)])
     baseline, idea = report.arms["baseline"], report.arms["idea"]
     key = rate_key(idea.best_cfg)
-    if not notes and not idea.sweep and key and _never_offered(baseline, key, idea.best_cfg[key]):
+    if notes or idea.sweep or key is None:
+        return
+    if (rates := _offered(baseline, key)) and idea.best_cfg[key] not in rates:
         message = (
             f"The idea ran at {shown({key: idea.best_cfg[key]})}, which the baseline never tried, "
             "and the report shows no sweep for the idea. Give both arms the same search."
@@ -91,34 +96,48 @@ def _unequal_tuning(report: Report, leaked: dict[Side, int]) -> Iterator[Finding
         yield finding("unequal_tuning", message, bars=["idea"])
 
 
-def _unequal_budget(report: Report) -> Iterator[Finding]:
-    baseline, idea = report.arms["baseline"], report.arms["idea"]
+def _unoffered_settings(report: Report) -> Iterator[Finding]:
+    work = [arm.costs["gradient_evaluations"] for arm in report.arms.values()]
+    # At equal compute, the cheaper arm trains for longer on purpose.
+    lengths = _LENGTH_KEYS if None in work or larger_side(*work) else ()
     for side, arm in report.arms.items():
-        alone = {
-            key: value
-            for key, value in arm.best_cfg.items()
-            if key.lower() in _BUDGET_KEYS
-            and _never_offered(report.arms[other(side)], key, value, as_much=True)
-        }
+        alone = {}
+        for key, value in arm.best_cfg.items():
+            if key.lower() not in (*lengths, *_BATCH_KEYS):
+                continue
+            offered = _offered(report.arms[other(side)], key)
+            # Where a fair run searched over the setting, only the run knows how far it could go.
+            if not offered or value in offered or (report.is_fair and len(offered) > 1):
+                continue
+            if key.lower() in _BATCH_KEYS or _exceeds(value, offered):
+                alone[key] = value
         if alone:
             message = (
                 f"The {side} ran with {shown(alone)}, which the {other(side)} was not offered. "
                 "Offer both arms the same epochs and batch sizes."
             )
             yield finding("unequal_budget", message, bars=[side])
-    for key, amount in idea.costs.items():
-        if larger := larger_side(baseline.costs[key], amount):
-            message = (
-                f"The idea used {amount:,.0f} {key.replace('_', ' ')} per run and the baseline "
-                f"{baseline.costs[key]:,.0f}. Match them within 5%."
-            )
-            yield finding("unequal_budget", message, bars=[larger])
 
 
-def _never_offered(arm: ArmReport, key: str, value: float | str, *, as_much: bool = False) -> bool:
-    """With `as_much`, a longer training stands in for a shorter one."""
+def _unequal_cost(report: Report) -> Iterator[Finding]:
+    baseline, idea = report.arms["baseline"], report.arms["idea"]
+    for key in _LENGTH_KEYS:
+        if len(offered := _offered(idea, key)) > 1 and offered == _offered(baseline, key):
+            return  # the arm that chose to train for longer did so fairly
+    key = "samples" if idea.costs["gradient_evaluations"] is None else "gradient_evaluations"
+    if larger := larger_side(baseline.costs[key], idea.costs[key]):
+        message = (
+            f"The idea used {idea.costs[key]:,.0f} {key.replace('_', ' ')} per run and the "
+            f"baseline {baseline.costs[key]:,.0f}. Match them within 5%."
+        )
+        yield finding("unequal_budget", message, bars=[larger])
+
+
+def _offered(arm: ArmReport, key: str) -> set[float | str]:
     cfgs = [arm.best_cfg, *(point.cfg for point in arm.sweep)]
-    offered = [cfg[key] for cfg in cfgs if key in cfg]
-    if as_much and isinstance(value, float) and "batch" not in key.lower():
-        return bool(offered) and all(isinstance(one, float) and one < value for one in offered)
-    return bool(offered) and value not in offered
+    return {cfg[key] for cfg in cfgs if key in cfg}
+
+
+def _exceeds(value: float | str, offered: set[float | str]) -> bool:
+    numbers = [one for one in offered if isinstance(one, float)]
+    return isinstance(value, float) and value > max(numbers, default=value)

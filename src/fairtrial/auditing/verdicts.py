@@ -37,15 +37,18 @@ def fitting_verdicts(
 
 
 def check_verdicts(
-    report: Report, verdicts: list[V1Verdict], *, tested: bool, outcome: Outcome | None
+    report: Report, verdicts: list[V1Verdict], *, backed: bool, outcome: Outcome | None
 ) -> Iterator[str]:
-    """`verdicts` are those that fit the numbers; `outcome` is what the stored findings leave."""
+    """`verdicts` are those that fit the numbers, and `backed` says that scores could back a win.
+
+    `outcome` is what the scores and the stored findings give.
+    """
     stated, confirmed = report.statistics, mechanism_confirmed(report)
-    if report.notes and report.notes.protocol == "fair" and outcome:
+    if report.is_fair and outcome:
         claims = wins = [outcome == "better"]
     else:
         claims = [verdict == GAIN for verdict in verdicts]
-        wins = [claim and tested for claim in claims]
+        wins = [claim and backed for claim in claims]
     yield from _among(stated.verdict, verdicts)
     yield from _among(stated.system_worked, [*wins, *claims])
     yield from _among(report.worked, wins)

@@ -100,3 +100,7 @@ class Report:
     system_verdict: Stated[str] | None
     practical_verdict: Stated[str] | None
     mechanism_ok: Stated[bool] | None
+
+    @property
+    def is_fair(self) -> bool:
+        return self.notes is not None and self.notes.protocol == "fair"
