@@ -54,7 +54,10 @@ def bench_report(evidence: Evidence, judgement: Judgement, *, win: bool) -> Benc
         comparison=judgement.comparison.model_copy(update={"system_worked": win}),
         findings=judgement.findings,
         mechanism_signature=MechanismSignature(
-            predictions=list(evidence.predictions),
+            predictions=[
+                report.model_copy(update={"at": _plain(dict(it.at)) if it.at else None})
+                for report, it in zip(evidence.predictions, setup.trial.predictions, strict=False)
+            ],
             confirmed=bool(evidence.predictions)
             and all(it.confirmed for it in evidence.predictions),
         ),

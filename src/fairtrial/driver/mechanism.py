@@ -5,13 +5,15 @@ from dataclasses import replace
 
 from fairtrial.checks.codes import BOTH
 from fairtrial.checks.contest import Contest
-from fairtrial.checks.mechanism import judge_prediction
+from fairtrial.checks.mechanism import judge_prediction, roles_of
 from fairtrial.checks.runs import why_collapsed
 from fairtrial.driver.bench import Bench, requests_for
 from fairtrial.protocol.design import Design
 from fairtrial.protocol.tuning import Tuned
 from fairtrial.result.bench_report import PredictionReport
 from fairtrial.result.comparison import Finding
+from fairtrial.runs import RunRequest
+from fairtrial.trial.prediction import Prediction
 
 
 def tune_controls(bench: Bench, design: Design, seeds: int) -> dict[str, Tuned]:
@@ -27,24 +29,33 @@ def check_predictions(
     bench: Bench, contest: Contest, controls: Mapping[str, Tuned], findings: Sequence[Finding]
 ) -> list[PredictionReport]:
     """The chosen runs are trained again with the probes, which spares all the others."""
-    records = {}
-    for role, job in bench.setup.jobs.items():
-        if job.predictions:
-            tuned = controls.get(role, contest.tuned)
-            selection = contest.selections[role] if role in BOTH else tuned.selections[role]
-            requests = requests_for(tuned.sweeps[role].grid, selection, tuned.seeds)
-            records[role] = bench.records(role, [replace(it, probed=True) for it in requests])
-    spoiled = {
-        role: "collapsed"
-        for role in records
-        if why_collapsed(records[role], contest.rules.direction)
-    }
     codes = {each.code for each in findings}
-    if "inactive_idea" in codes:
-        spoiled["idea"] = "never acted"
-    elif "off_switch_differs" in codes:
-        spoiled["idea"] = "is not the baseline when switched off"
+    reports = []
+    for prediction in bench.setup.trial.predictions:
+        records = {
+            role: bench.records(role, _measured_runs(role, prediction, contest, controls))
+            for role in roles_of(prediction)
+        }
+        spoiled = {
+            role: "collapsed"
+            for role in records
+            if why_collapsed(records[role], contest.rules.direction)
+        }
+        if "inactive_idea" in codes:
+            spoiled["idea"] = "never acted"
+        elif "off_switch_differs" in codes:
+            spoiled["idea"] = "is not the baseline when switched off"
+        alpha = bench.setup.rules.alpha
+        reports.append(judge_prediction(prediction, records, alpha=alpha, spoiled=spoiled))
+    return reports
+
+
+def _measured_runs(
+    role: str, prediction: Prediction, contest: Contest, controls: Mapping[str, Tuned]
+) -> list[RunRequest]:
+    tuned = controls.get(role, contest.tuned)
+    selection = contest.selections[role] if role in BOTH else tuned.selections[role]
     return [
-        judge_prediction(prediction, records, alpha=bench.setup.rules.alpha, spoiled=spoiled)
-        for prediction in bench.setup.trial.predictions
+        replace(request, cfg={**request.cfg, **(prediction.at or {})}, probed=True)
+        for request in requests_for(tuned.sweeps[role].grid, selection, tuned.seeds)
     ]

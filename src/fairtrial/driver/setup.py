@@ -11,7 +11,7 @@ from fairtrial.checks.mechanism import roles_of
 from fairtrial.driver.settings import Settings
 from fairtrial.engine.external.command import check_placeholders
 from fairtrial.engine.interface import Job
-from fairtrial.errors import InputError
+from fairtrial.errors import InputError, unknown
 from fairtrial.protocol import v1
 from fairtrial.trial.arm import LOOP_PARTS, Arm, inherit
 from fairtrial.trial.space import Space
@@ -53,6 +53,7 @@ def set_up(trial: Trial, settings: Settings) -> Setup:
         track = resolve_track(trial.track, v1_sizes=settings.protocol == "v1")
     arms = resolve_arms(trial, track)
     _check_off_switch(trial, arms)
+    _check_measured_at(trial, arms)
 
     direction = (track.direction if track else trial.direction) or "lower"
     if trial.direction not in (None, direction):
@@ -142,6 +143,15 @@ def _check_off_switch(trial: Trial, arms: Mapping[str, Arm]) -> None:
             raise InputError(
                 f"off may set only the idea's own keys, but {key!r} is the baseline's too."
             )
+
+
+def _check_measured_at(trial: Trial, arms: Mapping[str, Arm]) -> None:
+    """A misspelt key would leave the tuned value in place, unnoticed."""
+    for prediction in trial.predictions:
+        keys = {key: None for role in roles_of(prediction) for key in arms[role].space or {}}
+        for key in prediction.at or {}:
+            if key not in keys:
+                raise unknown(f"setting in at= of the prediction on {prediction.key!r}:", key, keys)
 
 
 @lru_cache(maxsize=8)

@@ -24,6 +24,8 @@ def prediction_text(prediction: PredictionReport) -> str:
     measured = prediction.key
     if prediction.relative_to:
         measured += f" over the {prediction.relative_to}'s"
+    if prediction.at:
+        measured += f", with {settings_text(prediction.at)},"
     parts = [
         f"{measured} {prediction.bound.replace('_', ' ')} {number(prediction.threshold)}: "
         f"observed {number(prediction.observed)}"

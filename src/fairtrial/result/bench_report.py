@@ -75,6 +75,8 @@ class PredictionReport(Record):
     threshold: float
     relative_to: str | None
     """The arm by whose value both `observed` and `control_value` were divided."""
+    at: Cfg | None = None
+    """Settings that replaced the tuned ones for this measurement."""
     observed: Number
     interval: tuple[float, float] | None
     """A bootstrap interval over seeds for `observed`."""

@@ -32,6 +32,8 @@ class Prediction:
     """`(run) -> {key: value}`, called on a copy of the run after training."""
     every: float | None = None
     """Also probe during training, as `ft.every` counts."""
+    at: Mapping[str, Any] | None = None
+    """Measure the arms with these `cfg` values in place of the tuned ones, as in `{"lr": 0.3}`."""
     over_time: OverTime = "last"
     over_seeds: OverSeeds = "mean"
     name: str | None = None
@@ -44,6 +46,8 @@ class Prediction:
             )
         if self.probe is not None and not callable(self.probe):
             raise InputError(f"probe must be a function (run) -> dict, got {self.probe!r}.")
+        if not isinstance(self.at, Mapping | None):
+            raise InputError(f'at must be a dict such as {{"lr": 0.3}}, got {self.at!r}.')
         if self.every is not None:
             check_period(self.every)
             if self.probe is None:
