@@ -41,7 +41,7 @@ def by_arm(make):
 PAIRED = {
     "long": lines("method,seed,loss", "{},{},{}", RUNS),
     "shuffled": lines("Loss,Seed,Method", "{2},{1}.0,{0}", sorted(RUNS, key=lambda run: run[2])),
-    "wide": lines("seed,baseline,nadam", "{},{},{}", PAIRS),
+    "wide": lines("seed,baseline,candidate", "{},{},{}", PAIRS),
     "wide with extras": lines("seed,lr,baseline,nadam,diff", "{},0.01,{},{},0.1", PAIRS),
     "row per arm": row_per_arm("seed "),
     "unnamed roles": lines("which,seed,y", "{},{},{}", RUNS),
@@ -122,6 +122,25 @@ def test_one_file_per_arm(save):
         ft.compare(first, first)
     with pytest.raises(ft.InputError, match="different metrics"):
         ft.compare(first, save(lines("seed,accuracy", "{},{}", enumerate(IDEA))))
+
+
+def test_names_outrank_the_order_of_files(save):
+    def file(name, scores, arm="x"):
+        return save(lines("method,seed,loss", arm + ",{},{}", enumerate(scores)), name)
+
+    by_column = file("a.csv", IDEA, "nadam"), file("b.csv", BASE, "baseline")
+    by_idea = file("c.csv", IDEA, "ours"), file("d.csv", BASE, "adam")
+    by_name = file("resnet_new_opt.csv", IDEA), file("resnet_baseline.csv", BASE)
+    for files in (by_column, by_idea, by_name):
+        assert_answer(ft.compare(*files), paired=True)
+    with pytest.raises(ft.InputError, match="Which arm is the baseline"):
+        ft.compare(by_name[0], file("baseline_v2.csv", BASE))
+
+
+def test_two_unnamed_measurements_are_not_guessed_between(save):
+    files = save("0.5,1.5\n0.6,2.5\n", "a.csv"), save("0.7,3.5\n0.8,4.5\n", "b.csv")
+    with pytest.raises(ft.InputError, match="--metric: column 1, column 2"):
+        ft.compare(*files, direction="lower")
 
 
 def test_plain_lists_pair_only_on_request(save):

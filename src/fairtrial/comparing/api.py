@@ -97,6 +97,8 @@ def compare(
         layout.metric or "the score",
     )
     verdicts.sort(key=lambda verdict: _rank(verdict, loss_sign(direction)))
+    if baseline is None and not names.is_baseline(layout.baseline):
+        run_notes.append(f"{quoted(layout.baseline)} is taken as the baseline; see --baseline.")
     notes = [*layout.table.notes, *run_notes, *direction_notes, *_pairing(layout, contests, paired)]
     return Compared(
         **dict(verdicts[0]), metric=layout.metric, direction=direction, notes=notes, ideas=verdicts

@@ -5,7 +5,7 @@ from pathlib import Path
 from fairtrial.comparing import names
 from fairtrial.comparing.request import Request
 from fairtrial.errors import InputError, unknown
-from fairtrial.readers.cells import identity, listed, quoted
+from fairtrial.readers.cells import identity, listed, quoted, words
 
 MOST_IDEAS = 1_000
 
@@ -40,12 +40,16 @@ def match_arm(name: str, arms: list[str]) -> str:
 
 
 def _infer_baseline(arms: list[str], first_is_baseline: bool) -> str:
-    named = [arm for arm in arms if names.is_baseline(arm)]
+    # What all names share says nothing: resnet_baseline and resnet_ours are baseline and ours.
+    shared = set.intersection(*(set(words(arm)) for arm in arms)) if arms else set()
+    own = {arm: " ".join(word for word in words(arm) if word not in shared) for arm in arms}
+    # Order does not overrule a later name that hints at being the baseline.
+    in_order = first_is_baseline and not any("baseline" in own[arm] for arm in arms[1:])
     for candidates in (
-        [arm for arm in named if names.plain(arm) == "baseline"],
-        named,
-        [arm for arm in arms if not names.is_idea(arm)],
-        arms[:1] if first_is_baseline or len(arms) == 1 else [],
+        [arm for arm in arms if names.plain(arm) == "baseline"],
+        [arm for arm in arms if names.is_baseline(arm) or names.is_baseline(own[arm])],
+        [arm for arm in arms if not names.is_idea(own[arm])],
+        arms[:1] if in_order else [],
     ):
         if len(candidates) == 1:
             return candidates[0]

@@ -94,14 +94,16 @@ def arm_column(table: Table, request: Request, taken: set[str | None]) -> str | 
     named = [column for column in text if names.is_arm(column) and _splits(column, free, groups)]
     if not named and any(map(names.is_baseline, free)):
         return None
+    telling = with_baseline or [column for column in named if any(map(names.is_idea, free[column]))]
+    if names.FILE in telling or (
+        names.FILE in free and not telling and _alike(table, [names.FILE, *named])
+    ):
+        return names.FILE
     candidates = (
-        _likeliest([column for column in named if column in with_baseline] or named)
-        or with_baseline
-        or [column for column in free if column == names.FILE]
+        _likeliest([column for column in named if column in telling] or named)
+        or telling
         or [column for column in groups if not _has_other_role(column)]
     )
-    if names.FILE in free and (names.FILE in with_baseline or _alike(table, [names.FILE, *named])):
-        return names.FILE
     return _only(table, candidates, "arm", "--arm-column")
 
 

@@ -32,7 +32,8 @@ _STATUS = _any_of("(?:run )?(?:state|status)")
 _BOOKKEEPING = _any_of(
     "id|index|idx|(?:run )?name|notes?|comments?|remarks?|description|user|author|owner|tags?|"
     "sweep|runtime|duration|source (?:name|type)|(?:start|end|create) time|job type|unnamed.*|"
-    "(?:system attrs|mlflow|wandb) .*|.*(?:date|datetime|timestamp|created|updated|hostname)\\b.*|"
+    "(?:system attrs|mlflow|wandb) .*|"
+    "(?:.* )?(?:date|datetime|timestamp|created|updated|hostname)(?: .*)?|"
     "(?:.* )?(?:uri|url|path|dir|host|gpu|device|node|machine|commit|hash|checkpoint|id)"
 )
 _PROGRESS = _any_of(r"(?:\w+ )?(?:epoch|step|iter|iteration|episode|timestep|round)")

@@ -91,7 +91,9 @@ def _score_columns(table: Table) -> list[str]:
         if any(to_number(cell) is not None for cell in cells)
     ]
     named = [column for column in numeric if not names.is_bookkeeping(column)]
-    return named or numeric[-1:]
+    # With no header, whole numbers beside fractions count the runs.
+    fractions = [name for name in numeric if not all(map(str.isdecimal, table.columns[name]))]
+    return named or fractions or numeric
 
 
 def _with_one_score_name(tables: list[Table]) -> list[Table]:

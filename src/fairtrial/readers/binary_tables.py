@@ -9,8 +9,7 @@ from fairtrial.errors import InputError, unknown
 from fairtrial.readers.cells import as_cell, fold, listed
 from fairtrial.readers.number_forms import looks_numeric
 from fairtrial.readers.table import Row, Table, check_size
-
-MOST_UNPACKED_BYTES = 2**30
+from fairtrial.readers.text import MOST_BYTES
 
 
 def workbook_rows(data: bytes, name: str, sheet: str | None) -> list[Row]:
@@ -67,8 +66,8 @@ def parquet_table(data: bytes, name: str) -> Table:
 
 
 def _check_unpacked(size: int, name: str) -> None:
-    if size > MOST_UNPACKED_BYTES:
-        raise InputError(f"{name} unpacks to more than the limit of 1 GB.")
+    if size > MOST_BYTES:
+        raise InputError(f"{name} unpacks to more than the limit of {MOST_BYTES // 2**20} MB.")
 
 
 def _sheet_rows(page: Any, name: str) -> list[Row]:
