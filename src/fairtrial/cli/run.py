@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from fairtrial.cli import own_data
 from fairtrial.cli.output import (
     AllowOption,
     AlphaOption,
@@ -45,6 +46,14 @@ def run(
         list[str] | None,
         Option(metavar="KEY=VALUE", help="An option of a built-in track, such as n_train=2000."),
     ] = None,
+    data: own_data.DataOption = None,
+    target: own_data.TargetOption = None,
+    task: own_data.TaskOption = None,
+    group_column: own_data.GroupOption = None,
+    time_column: own_data.TimeOption = None,
+    drop: own_data.DropOption = None,
+    categorical: own_data.CategoricalOption = None,
+    sheet: own_data.SheetOption = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="A built-in model for the baseline.")
     ] = None,
@@ -100,10 +109,20 @@ def run(
         equal_compute=equal_compute,
         confirm=confirm,
     )
+    own_tracks = own_data.data_tracks(
+        data,
+        target=target,
+        task=task,
+        group_column=group_column,
+        time_column=time_column,
+        drop=drop,
+        categorical=categorical,
+        sheet=sheet,
+    )
     with _stdout_to_stderr():
         trials = choose_trials(
             targets,
-            tracks=track or (),
+            tracks=[*(track or ()), *own_tracks],
             track_options=track_option or (),
             model=model,
             against=against,

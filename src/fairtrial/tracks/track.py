@@ -1,5 +1,6 @@
 """A task on which arms are compared."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -103,6 +104,48 @@ class Track:
         data, implied = resplit.of_datasets(train, test, val, task, val_fraction, options)
         note = "The test set is fixed, so the result speaks of that test set alone."
         return cls(name=name, data=data, augment=augment, **{"notes": [note], **implied, **options})
+
+    @classmethod
+    def from_csv(
+        cls,
+        path: str | os.PathLike[str],
+        target: str,
+        *,
+        task: resplit.Task | None = None,
+        group_column: str | None = None,
+        time_column: str | None = None,
+        drop: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+        sheet: str | None = None,
+        val_fraction: float = 0.2,
+        test_fraction: float = 0.2,
+        name: str | None = None,
+        **options: Any,
+    ) -> "Track":
+        """Predict one column of a table (CSV, TSV, JSON, xlsx or Parquet) from the others.
+
+        Each seed splits the rows afresh, and fits the preprocessing on its training rows. `notes`
+        names the columns left out. Where rows belong together, such as one patient's, give
+        `group_column` or `time_column`: a random split would reward memorising them.
+        `options` are the other fields of `Track`.
+        """
+        from fairtrial.tracks import table_data
+
+        if options.get("ordered") and time_column is None:
+            raise InputError("ordered=True needs a time_column that gives the rows' order.")
+        data, implied = table_data.of_file(
+            path,
+            target=target,
+            task=task or resplit._task_of(options),
+            group_column=group_column,
+            time_column=time_column,
+            drop=drop,
+            categorical=categorical,
+            sheet=sheet,
+            val_fraction=val_fraction,
+            test_fraction=test_fraction,
+        )
+        return cls(name=name or os.path.basename(path), data=data, **{**implied, **options})
 
     @property
     def metric_name(self) -> str:
