@@ -1,7 +1,7 @@
 """What passes between the protocol and the engines: a request for one run, and its record."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -72,3 +72,13 @@ class RunRecord:
     seconds: float | None = None
     peak_memory_bytes: float | None = None
     logged: Mapping[str, Series] = field(default_factory=dict)
+
+
+def mean_logged(records: Sequence[RunRecord]) -> dict[str, float]:
+    """Each key's mean over a run, averaged over the runs that logged it."""
+    means: dict[str, list[float]] = {}
+    for record in records:
+        for key, series in record.logged.items():
+            if key not in ("val", "test"):  # an arm that trains itself logs its scores too
+                means.setdefault(key, []).append(series.mean)
+    return {key: sum(values) / len(values) for key, values in means.items()}

@@ -74,6 +74,7 @@ def bench_report(evidence: Evidence, judgement: Judgement, *, win: bool) -> Benc
             side: None if it is None else round(it) for side, it in parameters.items()
         },
         cost=dict(evidence.costs),
+        logged={side: dict(values) for side, values in evidence.logged.items()},
         protocol_notes=_notes(evidence, judgement.comparison),
     )
 

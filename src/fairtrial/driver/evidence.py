@@ -21,7 +21,7 @@ from fairtrial.protocol.sweep import BudgetSpent
 from fairtrial.protocol.tuning import Tuned
 from fairtrial.result.bench_report import Cost, PredictionReport, Replication
 from fairtrial.result.comparison import Finding
-from fairtrial.runs import RunRequest
+from fairtrial.runs import RunRequest, mean_logged
 from fairtrial.vocabulary import Side
 
 
@@ -33,6 +33,7 @@ class Evidence:
     findings: Sequence[Finding]
     """Beyond the contest's own."""
     costs: Mapping[Side, Cost]
+    logged: Mapping[Side, Mapping[str, float]]
     controls: Mapping[str, Tuned]
     predictions: Sequence[PredictionReport]
     replication: Replication | None = None
@@ -99,6 +100,7 @@ def gather(bench: Bench, settings: Settings, budget: Budget | None, alpha: float
         contest=contest,
         findings=findings,
         costs=costs,
+        logged={side: mean_logged(records[side]) for side in BOTH},
         controls=control_arms,
         predictions=predictions,
     )

@@ -71,6 +71,10 @@ def _print_arms(console: Console, result: Result) -> None:
     known = [at for at in range(len(header)) if any(row[at] != "n/a" for row in costs)]
     console.print(table([header[at] for at in known], [[row[at] for at in known] for row in costs]))
     console.print(text(f"\n{_design_text(result.name, report)}"))
+    for side, values in report.logged.items():
+        if values:
+            means = ", ".join(f"{key} {number(value)}" for key, value in values.items())
+            console.print(text(f"The {side} logged, on average: {means}."))
     for role, use in notes.engines.items():
         if use.reason:
             console.print(text(f"The {role} ran on the plain loop, because {use.reason}."))

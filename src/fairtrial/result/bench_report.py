@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from fairtrial.result.base import Number, Record
 from fairtrial.result.comparison import Comparison, Finding
@@ -158,4 +158,6 @@ class BenchReport(Record):
     track_choice: str | None
     parameter_counts: dict[Side, int | None]
     cost: dict[Side, Cost]
+    logged: dict[Side, dict[str, Number]] = Field(default_factory=dict)
+    """What the scored runs gave to `run.log`: the mean over each run, then over seeds."""
     protocol_notes: ProtocolNotes
