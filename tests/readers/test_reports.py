@@ -95,7 +95,8 @@ def test_encodings(tmp_path, encoding):
         (edited(RESULT, {"idea.per_seed": [1] * 10_001}), "limit of 10,000 items"),
         ('{"a":' * 65 + "1" + "}" * 65, "limit of 64 levels"),
         ('{"a":' + "[" * 200_000, "limit of 64 levels"),
-        ('{"a" ' * 200_000, "limit of 1,000 pieces"),
+        ('{"a" ' * 200_000, "limit of 50 broken pieces"),
+        ('{"a": [' + "1," * 250_000, "limit of 250,000 values"),
     ],
     ids=lambda value: value if isinstance(value, str) and 8 < len(value) < 35 else "",
 )

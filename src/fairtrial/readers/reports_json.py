@@ -9,9 +9,10 @@ from fairtrial.errors import InputError
 from fairtrial.readers.cells import fold, quoted
 
 MOST_LEVELS = 64
-_MOST_FRAGMENTS = 1_000
+_MOST_VALUES = 250_000
+_MOST_BROKEN = 50
 
-_OPENING = re.compile(r'\{\s*(?:"|/[/*])')
+_OPENING = re.compile(r'\{\s*+(?:"|/[/*])')
 _REPORT_KEY = re.compile(r'"(?:bench_report|bench_version|metric_direction)"\s*:', re.IGNORECASE)
 _MEMBER_VALUE = re.compile(r'"\s*:\s*$')
 # What pasting and editing by hand leave behind: odd spaces and trailing commas.
@@ -26,6 +27,9 @@ class Numeral(str):
 
 def extract_report(text: str) -> dict[str, Any]:
     """The whole result, or the bare `bench_report`, that the text holds."""
+    # Commas and braces bound the number of values, and are far quicker to count.
+    if text.count(",") + text.count("{") > _MOST_VALUES:
+        raise InputError(f"It holds more than the limit of {_MOST_VALUES:,} values.")
     try:
         return _extract(text)
     except InputError:
@@ -47,8 +51,8 @@ def _extract(text: str) -> dict[str, Any]:
 
 
 def _objects(text: str) -> Iterator[dict[str, Any]]:
-    position, broken = 0, None
-    for _ in range(_MOST_FRAGMENTS + 1):
+    position, broken, failures = 0, None, 0
+    while failures <= _MOST_BROKEN:
         opening = _OPENING.search(text, position)
         if opening is None:
             return
@@ -58,7 +62,7 @@ def _objects(text: str) -> Iterator[dict[str, Any]]:
         except RecursionError:
             raise InputError(_TOO_DEEP) from None
         except json.JSONDecodeError as error:
-            broken, position = error, max(error.pos, start + 1)
+            broken, position, failures = error, max(error.pos, start + 1), failures + 1
             if _REPORT_KEY.search(text, start, position):
                 raise _damaged(error) from None
             continue
@@ -68,7 +72,7 @@ def _objects(text: str) -> Iterator[dict[str, Any]]:
         if broken and _MEMBER_VALUE.search(text, max(0, start - 200), start):
             raise _damaged(broken)
         yield value
-    raise InputError(f"It holds more than the limit of {_MOST_FRAGMENTS:,} pieces of JSON.")
+    raise InputError(f"It holds more than the limit of {_MOST_BROKEN} broken pieces of JSON.")
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
