@@ -20,7 +20,7 @@ class Loop:
     def __init__(self, job: Job, request: RunRequest) -> None:
         self.training = Training(job, request)
         self.training.start()
-        self.needs_closure = any(required_arguments(each.step) for each in self.training.optimizers)
+        self.needs_closure = any(map(_needs_closure, self.training.optimizers))
         if self.needs_closure and len(self.training.optimizers) > 1 and not job.arm.step:
             raise InputError("To mix optimisers of which one needs a closure, write a step.")
         is_plain = not (job.arm.step or job.arm.loss or job.arm.hooks or self.needs_closure)
@@ -94,3 +94,8 @@ class Loop:
                 f"The arm's step took no training data in {_MOST_IDLE_STEPS} calls, so training "
                 "would never end. Get each batch from run.take()."
             )
+
+
+def _needs_closure(optimizer: torch.optim.Optimizer) -> bool:
+    # From the class, since a scheduler replaces the instance's `step`.
+    return required_arguments(type(optimizer).step) > 1

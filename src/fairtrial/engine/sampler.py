@@ -48,13 +48,16 @@ class Sampler:
             if len(batch.x) != n:
                 raise InputError(f"A Stream was asked for {n} samples, and gave {len(batch.x)}.")
             return batch
-        while len(self._order) < n:
-            size = len(self._split)
-            ordered = self._objective.track.ordered
-            epoch = torch.arange(size) if ordered else torch.randperm(size, generator=self._rng)
-            self._order = torch.cat([self._order, epoch]) if len(self._order) else epoch
+        size = len(self._split)
+        if epochs := [self._epoch(size) for _ in range(-((len(self._order) - n) // size))]:
+            self._order = torch.cat([self._order, *epochs])
         rows, self._order = self._order[:n], self._order[n:]
         return self._split.fetch(rows)
+
+    def _epoch(self, size: int) -> torch.Tensor:
+        if self._objective.track.ordered:
+            return torch.arange(size)
+        return torch.randperm(size, generator=self._rng)
 
 
 def required_arguments(function: Callable[..., Any]) -> int:

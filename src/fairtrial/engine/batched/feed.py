@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fairtrial.engine.batched.refusal import Unbatchable
 from fairtrial.engine.batched.stack import Slots
+from fairtrial.engine.clock import Clock
 from fairtrial.engine.training import Training
 from fairtrial.tracks.splits import Batch, TensorSplit
 
@@ -21,13 +22,27 @@ def feed(trainings: Sequence[Training], slots: Slots) -> Iterator[Batch]:
         order: training.run._sampler("train")
         for order, training in zip(orders, trainings, strict=True)
     }
-    batch = chunk = first.clock.batch
+    clock, rows_held = first.clock, 0
     if isinstance(splits[0], TensorSplit) and all(each.is_plain for each in samplers.values()):
-        chunk *= max(1, _CHUNK_BYTES // (splits[0].x[0].nbytes * batch * slots.width))
-    while True:
-        taken = {order: sampler.take(chunk) for order, sampler in samplers.items()}
+        rows_held = _CHUNK_BYTES // (splits[0].x[0].nbytes * slots.width)
+    for sizes in _chunks(clock, rows_held):
+        taken = {order: each.take(sum(sizes), exact=True) for order, each in samplers.items()}
         x, y = (
             slots.stack(part).to(first.job.device)
             for part in zip(*(taken[order] for order in orders), strict=True)
         )
-        yield from map(Batch, x.split(batch, dim=1), y.split(batch, dim=1))
+        yield from map(Batch, x.split(sizes, dim=1), y.split(sizes, dim=1))
+
+
+def _chunks(clock: Clock, most_rows: int) -> Iterator[list[int]]:
+    """The sizes of the default step's batches, grouped so that each group is fetched at once."""
+    sizes: list[int] = []
+    taken = held = 0
+    while taken < clock.budget:
+        size = min(clock.batch, clock.epoch_size - taken % clock.epoch_size)
+        if sizes and held + size > most_rows:
+            yield sizes
+            sizes, held = [], 0
+        sizes.append(size)
+        taken, held = taken + size, held + size
+    yield sizes

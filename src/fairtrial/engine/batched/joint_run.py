@@ -27,7 +27,8 @@ class JointRun(Run):
     def take(self, n: int | None = None, source: str = "train", *, exact: bool = False) -> Batch:
         if source == "train":
             raise Unbatchable("its loss takes more training data")
-        batches = [run.take(n, source, exact=exact) for run in self._runs]
+        with self._substitutes.suspended():
+            batches = [run.take(n, source, exact=exact) for run in self._runs]
         return Batch(*(self._substitutes.per_run(part) for part in zip(*batches, strict=True)))
 
     def log(self, **values: Any) -> None:

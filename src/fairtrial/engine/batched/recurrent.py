@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from fairtrial.engine.batched.refusal import Unbatchable
 
 State = tuple[Tensor, ...]
 Cell = Callable[[Tensor, Tensor, State], State]
+Linear = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 Dropout = Callable[[Tensor, float], Tensor]
 
 
@@ -44,7 +44,9 @@ CELLS: dict[Any, Cell] = {
 }
 
 
-def recur(cell: Cell, arguments: Sequence[Any], dropout: Dropout) -> tuple[Tensor, ...]:
+def recur(
+    cell: Cell, arguments: Sequence[Any], linear: Linear, dropout: Dropout
+) -> tuple[Tensor, ...]:
     """Takes and returns what `torch.gru` and its kin do."""
     x, start, weights, has_bias, layers, drop, training, both_ways, batch_first = arguments
     directions, each = 1 + both_ways, 4 if has_bias is True else 2
@@ -61,7 +63,7 @@ def recur(cell: Cell, arguments: Sequence[Any], dropout: Dropout) -> tuple[Tenso
             index = layer * directions + direction
             own = [*weights[index * each : (index + 1) * each], None, None][:4]
             state = tuple(part[index] for part in starts)
-            output, state = _scan(cell, x, state, own, backwards=direction == 1)
+            output, state = _scan(cell, linear, x, state, own, backwards=direction == 1)
             outputs.append(output)
             finals.append(state)
         x = torch.cat(outputs, -1) if both_ways else outputs[0]
@@ -69,7 +71,7 @@ def recur(cell: Cell, arguments: Sequence[Any], dropout: Dropout) -> tuple[Tenso
 
 
 def _scan(
-    cell: Cell, x: Tensor, state: State, weights: Sequence[Any], *, backwards: bool
+    cell: Cell, linear: Linear, x: Tensor, state: State, weights: Sequence[Any], *, backwards: bool
 ) -> tuple[Tensor, State]:
     input_weight, state_weight, input_bias, state_bias = weights
     order = -1 if backwards else 1

@@ -1,6 +1,8 @@
-"""Inside vmap, stands in for the functions that are random or that vmap has no rule for."""
+"""Inside vmap, stands in for functions that are random, or whose rule is missing or slow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from fairtrial.engine.batched.mapping import Mapped
 from fairtrial.engine.batched.noise import Noise
 from fairtrial.engine.batched.recurrent import CELLS, recur
 from fairtrial.engine.batched.refusal import Unbatchable
@@ -17,22 +20,31 @@ from fairtrial.engine.run import Run
 _DROPOUTS = {functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d}
 _DRAWS = {torch.rand, torch.randn, torch.randint, torch.randperm}
 _DRAWS_LIKE = {torch.rand_like, torch.randn_like}
-_HANDLED = frozenset([*CELLS, *_DROPOUTS, *_DRAWS, *_DRAWS_LIKE])
+_HANDLED = frozenset([functional.linear, *CELLS, *_DROPOUTS, *_DRAWS, *_DRAWS_LIKE])
 
 
 class Substitutes(TorchFunctionMode):
-    slot: Tensor
-    """Under vmap, each run's own place in the batch."""
+    mapped: Mapped
+    """Set for each step."""
 
     def __init__(self, runs: Sequence[Run], slots: Slots, noise: Noise) -> None:
         super().__init__()
         self._runs, self._slots, self._noise = runs, slots, noise
+        self._is_suspended = False
         self._tokens: dict[str, torch.Generator] = {}
 
     def per_run(self, values: Sequence[Tensor]) -> Tensor:
         """One tensor under vmap, that is `values[i]` to run i."""
-        stacked = self._slots.stack(values)
-        return stacked.index_select(0, self.slot.to(stacked.device))[0]
+        return self.mapped.each(self._slots.stack(values))
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """For work that is done for one run at a time."""
+        self._is_suspended = True
+        try:
+            yield
+        finally:
+            self._is_suspended = False
 
     def token(self, name: str) -> torch.Generator:
         """A generator that stands for every run's `rng(name)`."""
@@ -50,8 +62,12 @@ class Substitutes(TorchFunctionMode):
         kwargs = kwargs or {}
         if func not in _HANDLED:
             return func(*args, **kwargs)
+        if self._is_suspended or not self.mapped.is_innermost():
+            return func(*args, **kwargs)
+        if func is functional.linear:
+            return self._linear(*args, **kwargs)
         if func in CELLS:
-            return recur(CELLS[func], args, lambda x, p: self._drop(functional.dropout, x, p))
+            return recur(CELLS[func], args, self._linear, partial(self._drop, functional.dropout))
         if func in _DROPOUTS:
             return self._drop(func, *args, **kwargs)
         if func in _DRAWS_LIKE:
@@ -63,6 +79,18 @@ class Substitutes(TorchFunctionMode):
             draws = [func(*args, **kwargs | {"generator": run.rng(name)}) for run in self._runs]
             return self.per_run(draws)
         return self.per_run(self._noise.each(lambda _: func(*args, **kwargs)))
+
+    def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """vmap's own rule takes several passes over the result, where one will do."""
+        if weight.ndim != 2 or bias is None or bias.ndim != 1:
+            return functional.linear(input, weight, bias)
+        x, weights, biases = map(self.mapped.stacked, (input, weight, bias))
+        rows = x if x.ndim == 3 else x.reshape(len(x), -1, x.shape[-1])
+        if weights.shape[1] == 1:  # BLAS is slow at products with a single column
+            result = (rows * weights).sum(-1, keepdim=True) + biases.unsqueeze(1)
+        else:
+            result = torch.baddbmm(biases.unsqueeze(1), rows, weights.mT)
+        return self.mapped.each(result if x.ndim == 3 else result.view(*x.shape[:-1], -1))
 
     def _drop(
         self,

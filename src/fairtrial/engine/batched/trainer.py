@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from fairtrial.engine.batched.feed import feed
 from fairtrial.engine.batched.joint_run import JointRun
 from fairtrial.engine.batched.likeness import require_alike
+from fairtrial.engine.batched.mapping import mapped_over
 from fairtrial.engine.batched.noise import Noise
 from fairtrial.engine.batched.refusal import Tripwire, Unbatchable
 from fairtrial.engine.batched.shared_optimizer import SharedOptimizer
@@ -63,7 +64,6 @@ class BatchedTrainer:
         self._substitutes = Substitutes(runs, self._slots, self._noise)
         self._joint = JointRun(runs, self._substitutes)
         self._batches = feed(self._trainings, self._slots)
-        self._slot_numbers = torch.arange(layout.width, device=job.device)[:, None]
         self._ranged = self._ranged_values() if job.arm.loss else {}
         self._dead: set[int] = set()
         self._gradient_evaluations = [0] * len(runs)
@@ -83,7 +83,8 @@ class BatchedTrainer:
     def stepping(self) -> Iterator[None]:
         """Steps go inside. On leaving, checks that nothing leaked from one run to another."""
         self._noise.begin()
-        yield
+        with sdpa_kernel(SDPBackend.MATH):  # vmap has no rule for fused attention
+            yield
         self._noise.require_untouched()
         self._substitutes.require_tokens_unused()
         require_alike(self._models[:2], "changes during training")
@@ -123,33 +124,27 @@ class BatchedTrainer:
 
     def _losses(self) -> Tensor:
         x, y = next(self._batches)
-        rows = x.shape[1]
+        rows, joint = x.shape[1], self._joint
         self._clock.consumed += rows
         meter = GradientMeter(self._models[0]) if self._job.arm.loss else None
-        # "same" lets the substitutes draw; `stepping` checks that nothing else did.
-        mapped = torch.vmap(self._loss_of_one, randomness="same")
-        with sdpa_kernel(SDPBackend.MATH):  # vmap has no rule for fused attention
-            losses, logged = mapped(self._stack.tensors, x, y, self._slot_numbers, self._ranged)
+        with mapped_over(self._slots.width) as mapped:
+            self._substitutes.mapped = mapped
+            ranged = {key: mapped.each(values) for key, values in self._ranged.items()}
+            joint.entries, joint.cfg = [], {**self._trainings[0].run.cfg, **ranged}
+            tensors = [mapped.each(tensor) for tensor in self._stack.tensors]
+            with self._stack.lent(tensors), self._substitutes:
+                loss = joint.loss((mapped.each(x), mapped.each(y)))
+            losses = mapped.stacked(loss)
+            logged = [(key, mapped.stacked(value)) for key, value in joint.entries]
         if meter:
             meter.close()
             rows = meter.count or rows
         self._gradient_evaluations = [count + rows for count in self._gradient_evaluations]
-        for (key, _), values in zip(self._joint.entries, logged, strict=True):
+        for key, values in logged:
             by_slot = values.tolist()
             for training, slot in zip(self._trainings, self._slots.used, strict=True):
                 training.run.log(**{key: by_slot[slot]})
-        assert isinstance(losses, Tensor)
         return losses
-
-    def _loss_of_one(
-        self, tensors: list[Tensor], x: Tensor, y: Tensor, slot: Tensor, ranged: dict[str, Tensor]
-    ) -> tuple[Tensor, list[Tensor]]:
-        joint = self._joint
-        joint.entries, joint.cfg = [], {**self._trainings[0].run.cfg, **ranged}
-        self._substitutes.slot = slot
-        with self._stack.lent(tensors), self._substitutes:
-            loss = joint.loss((x, y))
-        return loss, [value for _, value in joint.entries]
 
     def _ranged_values(self) -> dict[str, Tensor]:
         """To a loss, a value from a `log` range is a tensor, since each run has its own."""

@@ -1,0 +1,40 @@
+"""`torch.vmap`, entered directly.
+
+Its handling of nested arguments costs more than a small model's forward pass, and it hides the
+stacked tensors from code that could use them. This is the only place that reaches behind it; if a
+release of PyTorch changes these functions, the runs go to the loop.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch._C import _functorch
+from torch._functorch.vmap import lazy_load_decompositions, vmap_increment_nesting
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """Converts between a stack with a row for each run, and one tensor that stands for each."""
+
+    width: int
+    level: int
+
+    def each(self, stacked: Tensor) -> Tensor:
+        return _functorch._add_batch_dim(stacked, 0, self.level)
+
+    def stacked(self, tensor: Tensor) -> Tensor:
+        return _functorch._remove_batch_dim(tensor, self.level, self.width, 0)
+
+    def is_innermost(self) -> bool:
+        """False inside a transform of the user's own, such as `torch.func.grad`."""
+        return _functorch.current_level() == self.level
+
+
+@contextmanager
+def mapped_over(width: int) -> Iterator[Mapped]:
+    lazy_load_decompositions()
+    # "same" lets the substitutes draw for each run. The trainer checks that nothing else drew.
+    with vmap_increment_nesting(width, "same") as level:
+        yield Mapped(width, level)
