@@ -15,7 +15,7 @@ class Model(nn.Module):
         inner = max(1, width // 2) if self.is_image else width
         if self.is_image:
             channels, rows, columns = spec.input_shape
-            self.first: nn.Module = nn.Conv2d(channels, inner, 3, padding=1)
+            self.first: nn.Conv1d | nn.Conv2d = nn.Conv2d(channels, inner, 3, padding=1)
             self.second: nn.Module = nn.Conv2d(inner, width, 3, stride=2, padding=1)
             features = width * -(-rows // 2) * -(-columns // 2)
         else:
@@ -26,7 +26,7 @@ class Model(nn.Module):
         self.head = nn.Linear(features, spec.output_size)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.to(self.head.weight.dtype)
+        x = x.to(self.first.weight.dtype)
         if not self.is_image:
             x = as_sequence(x).transpose(1, 2)
         maps = self.second(self.first(x).relu()).relu()

@@ -17,6 +17,6 @@ class Model(nn.Module):
         self.head = nn.Linear(width, spec.output_size)
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.first(x.flatten(1).to(self.head.weight.dtype)).relu()
+        hidden = self.first(x.flatten(1).to(self.first.weight.dtype)).relu()
         output: Tensor = self.head(self.second(hidden).relu())
         return output

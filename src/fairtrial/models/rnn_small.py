@@ -15,6 +15,6 @@ class Model(nn.Module):
         self.head = nn.Linear(width, spec.output_size)
 
     def forward(self, x: Tensor) -> Tensor:
-        _, last = self.gru(as_sequence(x).to(self.head.weight.dtype))
+        _, last = self.gru(as_sequence(x).to(self.gru.weight_ih_l0.dtype))
         output: Tensor = self.head(last[0])
         return output

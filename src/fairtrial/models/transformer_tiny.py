@@ -22,6 +22,6 @@ class Model(nn.Module):
         self.head = nn.Linear(width, spec.output_size)
 
     def forward(self, x: Tensor) -> Tensor:
-        tokens = self.embed(as_sequence(x).to(self.head.weight.dtype)) + self.positions
+        tokens = self.embed(as_sequence(x).to(self.embed.weight.dtype)) + self.positions
         output: Tensor = self.head(self.encoder(tokens).mean(1))
         return output
