@@ -5,6 +5,13 @@ TRACKS = {
     "vision": "scikit-learn's 8x8 handwritten digits; accuracy, higher is better",
     "sequence": "MNIST-1D; accuracy, higher is better",
     "dynamics": "the next state of a damped, driven pendulum; MSE, lower is better",
+    "heat": "the heat equation in d dimensions; MSE, lower is better",
+    "correlated_multitask_regression": "six tasks in three pairs; MSE, lower is better",
+    "multitask_tabular": "six Friedman functions of ten inputs; MSE, lower is better",
+    "multitask_vision": "six yes-or-no questions on the digits; error rate, lower is better",
+    "multitask_sequence": "six yes-or-no questions on MNIST-1D; error rate, lower is better",
+    "multitask_dynamics": "six readings of the pendulum's next state; MSE, lower is better",
+    "sine": "a smooth function of four inputs, in full batches; MSE, lower is better",
 }
 MODELS = {
     "mlp_tiny": "two hidden layers of 64",
@@ -12,4 +19,8 @@ MODELS = {
     "rnn_small": "a GRU of 32 units",
     "transformer_tiny": "one encoder layer of width 32, with two heads",
 }
-IDEAS: dict[str, str] = {}
+IDEAS: dict[str, str] = {
+    "adapter-clustering": "low-rank adapters, shared by tasks whose residuals correlate",
+    "accumulator-mlp": "an MLP whose branches add up corrections to one context",
+    "frozen-threshold-adam": "Adam that lowers each layer's rate to stay stable",
+}

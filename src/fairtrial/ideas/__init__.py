@@ -9,11 +9,26 @@ from fairtrial.vocabulary import ProtocolName
 
 if TYPE_CHECKING:
     from fairtrial import Track, Trial
+    from fairtrial.ideas.accumulator_mlp.network import AccumulatorMLP
+    from fairtrial.ideas.adapter_clustering.adapters import ClusteredAdapters
+    from fairtrial.ideas.adapter_clustering.transformer import clustered_lora
+    from fairtrial.ideas.frozen_threshold_adam.optimizer import FrozenThresholdAdam
 
-__all__ = ["trial"]
+__all__ = [
+    "AccumulatorMLP",
+    "ClusteredAdapters",
+    "FrozenThresholdAdam",
+    "clustered_lora",
+    "trial",
+]
 
 # Parts load on first use, so that one idea does not import the others' dependencies.
-_MODULES: dict[str, str] = {}
+_MODULES: dict[str, str] = {
+    "AccumulatorMLP": "accumulator_mlp.network",
+    "ClusteredAdapters": "adapter_clustering.adapters",
+    "clustered_lora": "adapter_clustering.transformer",
+    "FrozenThresholdAdam": "frozen_threshold_adam.optimizer",
+}
 
 
 def trial(

@@ -1,0 +1,1 @@
+"""An MLP that carries its context unchanged and adds up corrections."""
