@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -48,15 +49,11 @@ def _file_labels(sources: Sequence[Any]) -> list[str]:
 
 
 def _from_python(source: Any, label: str) -> Table:
+    parts = list(source.values()) if isinstance(source, Mapping) else [source]
     notes = []
-    if hasattr(source, "to_dict") and hasattr(source, "isna"):  # a pandas frame or series
-        if any(source.index.names):
-            source = source.reset_index()
-        if source.isna().to_numpy().any():
-            notes.append("pandas marks missing values with NaN, so each NaN is a missing run.")
-        source = source.astype(object).where(source.notna(), None)
-        source = source.to_dict("list") if source.ndim == 2 else source.tolist()
-    elif isinstance(source, Mapping) and any(map(_is_by_seed, source.values())):
+    if any(_is_pandas(part) and part.isna().to_numpy().any() for part in parts):
+        notes.append("pandas marks missing values with NaN, so each NaN is a missing run.")
+    if isinstance(source, Mapping):
         source = {arm: _seeded(scores) for arm, scores in source.items()}
     value = _plain(source, 0)
     if not isinstance(value, list | dict) or not value:
@@ -64,17 +61,31 @@ def _from_python(source: Any, label: str) -> Table:
     return table_from_value(value, label).noting(*notes)
 
 
-def _is_by_seed(scores: Any) -> bool:
-    return isinstance(scores, Mapping) and all(isinstance(seed, int) for seed in scores)
+def _is_pandas(value: Any) -> bool:
+    return hasattr(value, "to_dict") and hasattr(value, "isna")
 
 
 def _seeded(scores: Any) -> Any:
-    return {f"seed {seed}": run for seed, run in scores.items()} if _is_by_seed(scores) else scores
+    """Mark one arm's keys as seeds, since bare 0, 1, 2 could be row numbers."""
+    if _is_pandas(scores) and scores.ndim == 1 and names.is_seed(str(scores.index.name)):
+        if not scores.index.is_unique:
+            raise InputError("A series repeats a seed. Give a frame with one row per run instead.")
+        scores = _without_nan(scores).to_dict()
+    if isinstance(scores, Mapping) and all(isinstance(seed, Integral) for seed in scores):
+        return {f"seed {seed}": run for seed, run in scores.items()}
+    return scores
+
+
+def _without_nan(frame: Any) -> Any:
+    return frame.astype(object).where(frame.notna(), None)
 
 
 def _plain(value: Any, depth: int) -> Any:
     if depth > MOST_DEPTH:
         raise InputError(f"The scores are nested deeper than the limit of {MOST_DEPTH} levels.")
+    if _is_pandas(value):
+        value = _without_nan(value.reset_index() if any(value.index.names) else value)
+        return _plain(value.to_dict("list") if value.ndim == 2 else value.tolist(), depth + 1)
     if hasattr(value, "tolist"):  # arrays, tensors and their scalars
         return value.tolist()
     if isinstance(value, Mapping):

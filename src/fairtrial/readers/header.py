@@ -15,7 +15,7 @@ _UNIT = re.compile(
     r"[(\[].*[)\]]|[%$\u20ac\u00a3]|usd|eur|\u00b0[cf]|units?|[mkcnµ]?[smgl]|sec|seconds|min|h|hours|[kmg]i?b|nats|bits",
     re.I,
 )
-_UNNAMED = re.compile(r"column \d+|unnamed: \d+", re.IGNORECASE)
+_UNNAMED = re.compile(r"column \d+|unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
