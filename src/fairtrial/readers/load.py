@@ -1,7 +1,10 @@
 """From a file of any supported kind to a table. The content decides, not the extension."""
 
+import gc
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from fairtrial.errors import InputError
@@ -22,6 +25,19 @@ _JSON_START = re.compile(
 )
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and scanning them again and again takes a third of a large read."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_table(path: str | os.PathLike[str], *, sheet: str | None = None) -> Table:
     """Read CSV, TSV, a list of numbers, JSON, JSON Lines, xlsx or Parquet."""
     name, data = os.fspath(path), read_bytes(path)
