@@ -1,0 +1,1 @@
+"""Low-rank adapters that tasks share according to how their residuals correlate."""

@@ -1,0 +1,48 @@
+"""Clustered LoRA on a Hugging Face Transformer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+from fairtrial.errors import InputError
+from fairtrial.ideas.adapter_clustering.adapters import ClusteredAdapters
+from fairtrial.ideas.adapter_clustering.low_rank import Site
+
+# As Llama, BERT, DistilBERT and T5 name them.
+_QUERY_AND_VALUE = (("q_proj", "v_proj"), ("query", "value"), ("q_lin", "v_lin"), ("q", "v"))
+
+
+def clustered_lora(model: nn.Module, *, tasks: int, **settings: Any) -> ClusteredAdapters:
+    """Freeze `model`, and put clustered adapters on every query and value projection.
+
+    `settings` are those of `ClusteredAdapters`. A new head that is part of `model` is frozen too:
+    switch it back on with `requires_grad_()`.
+    """
+    sites = list(_projections(model))
+    if not sites:
+        raise InputError(
+            f"Found no query and value projections in this {type(model).__name__}. Name the "
+            "linear layers yourself, with ClusteredAdapters(model, layers, tasks=...)."
+        )
+    adapters = ClusteredAdapters(model, sites, tasks=tasks, **settings)
+    model.requires_grad_(False)
+    return adapters
+
+
+def _projections(model: nn.Module) -> Iterator[Site]:
+    for path, module in model.named_modules():
+        prefix, children = f"{path}." if path else "", dict(module.named_children())
+        for pair in _QUERY_AND_VALUE:
+            if all(isinstance(children.get(name), nn.Linear) for name in pair):
+                yield from (Site.of_linear(model, prefix + name) for name in pair)
+        if width := _fused_width(children.get("c_attn")):
+            yield from (Site(prefix + "c_attn", width, width, at) for at in (0, 2 * width))
+
+
+def _fused_width(layer: nn.Module | None) -> int | None:
+    """GPT-2's one Conv1D gives queries, keys and values side by side."""
+    if layer is None or type(layer).__name__ != "Conv1D":
+        return None
+    inputs, outputs = layer.get_parameter("weight").shape
+    return inputs if outputs == 3 * inputs else None
