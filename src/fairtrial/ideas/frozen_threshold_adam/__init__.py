@@ -1,0 +1,1 @@
+"""Adam that lowers each layer's rate to stay below its stability threshold."""

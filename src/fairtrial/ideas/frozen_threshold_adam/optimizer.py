@@ -1,0 +1,218 @@
+"""The optimiser."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.optimizer import Optimizer, ParamsT
+
+from fairtrial.errors import InputError
+from fairtrial.ideas.frozen_threshold_adam.shadow import shadow_loss
+from fairtrial.ideas.frozen_threshold_adam.stability import Layer, Stability, flatten, unflatten
+
+_COLD_ITERATIONS = 10
+_SETTINGS = ("target", "probe_every", "global_check", "power_iterations")
+
+
+@dataclass(frozen=True)
+class Report:
+    steps: int = 0
+    active_steps: int = 0
+    """Those on which some layer's rate was lowered."""
+    probes: int = 0
+    rejected_probes: int = 0
+    """Those whose estimate was not finite, and left the scales as they were."""
+    max_w_before: float = 0.0
+    """The largest w that a probe met. Like every estimate here, it is a lower bound."""
+    max_w_after: float = 0.0
+    """The largest w, by the same estimates, at the rates that were then used."""
+
+    @property
+    def active_fraction(self) -> float:
+        return self.active_steps / max(1, self.steps)
+
+
+class FrozenThresholdAdam(Optimizer):
+    """Adam that lowers each layer's rate until the step is stable.
+
+    With D = sqrt(v^) + eps frozen, lr~ = lr / (1 - beta1^t) and kappa = (1 - beta1) / (1 + beta1),
+    Adam is stable while
+
+        w = kappa * lr~ * lambda_max(D^-1/2 H D^-1/2) < 2.
+
+    A probe scales each layer's rate by min(1, target / w), with w taken along the layer's own
+    update. The global check then estimates the whole model's w by power iteration, and scales
+    all layers likewise. Coupled decay is part of H, and decoupled decay adds lr * decay to w.
+    A step with no rate lowered is `torch.optim.Adam`'s, bit for bit.
+
+    `step` needs the usual closure, which it calls twice on a probing step. With
+    `model.named_parameters()` a layer is a module; with bare parameters it is one tensor.
+    Between probes the scales are held. `target=math.inf` turns the probes off.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        *,
+        decoupled_weight_decay: bool = False,
+        target: float = 1.8,
+        probe_every: int = 1,
+        global_check: bool = True,
+        power_iterations: int = 2,
+    ) -> None:
+        if not target > 0:
+            raise InputError(f"target must be positive, and below 2 for stability; got {target!r}.")
+        for name, count in (("probe_every", probe_every), ("power_iterations", power_iterations)):
+            if type(count) is not int or count < 1:
+                raise InputError(f"{name} must be a positive whole number, got {count!r}.")
+        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, {**defaults, "decoupled_weight_decay": decoupled_weight_decay})
+        self.target, self.probe_every = target, probe_every
+        self.global_check, self.power_iterations = global_check, power_iterations
+        self.report = Report()
+
+    @property
+    def scales(self) -> list[float]:
+        """The factor on each parameter's rate in the latest step, in the groups' order."""
+        return [self.state.get(param, {}).get("scale", 1.0) for param in self._params()]
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        group = {**self.defaults, **param_group}
+        checks = {
+            "lr": (group["lr"] >= 0, "at least 0"),
+            "betas": (all(0 <= beta < 1 for beta in group["betas"]), "in [0, 1)"),
+            "eps": (group["eps"] > 0, "positive"),
+            "weight_decay": (group["weight_decay"] >= 0, "at least 0"),
+        }
+        for name, (holds, wanted) in checks.items():
+            if not holds:
+                raise InputError(f"{name} must be {wanted}, got {group[name]!r}.")
+        if shared := [name for name in _SETTINGS if name in param_group]:
+            raise InputError(f"{shared[0]} holds for the whole optimiser, not for one group.")
+        super().add_param_group(param_group)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
+        """`closure` clears the gradients, computes the loss, calls `backward` and returns it."""
+        if not callable(closure):
+            raise InputError("step() needs a closure that computes the loss and calls backward().")
+        is_due = math.isfinite(self.target) and self.report.steps % self.probe_every == 0
+        shadow = shadow_loss(closure, self._params()) if is_due else None
+        with torch.enable_grad():
+            loss = closure()
+        layers = list(self._layers())
+        if shadow is not None and layers:
+            self._probe(Stability(shadow, layers, self.state), layers)
+        scales = [self.state[layer.params[0]].get("scale", 1.0) for layer in layers]
+        for layer, scale in zip(layers, scales, strict=True):
+            self._update(layer, scale)
+        self.report = replace(
+            self.report,
+            steps=self.report.steps + 1,
+            active_steps=self.report.active_steps + any(scale < 1 for scale in scales),
+        )
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        settings = {name: getattr(self, name) for name in _SETTINGS}
+        return {**super().state_dict(), "controller": settings, "report": asdict(self.report)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Also takes the state of `torch.optim.Adam` or `AdamW`."""
+        for name in ("amsgrad", "maximize"):
+            if any(group.get(name) for group in state_dict["param_groups"]):
+                raise InputError(f"The saved optimiser uses {name}, which this one does not have.")
+        super().load_state_dict(state_dict)
+        vars(self).update(state_dict.get("controller", {}))
+        self.report = Report(**state_dict.get("report", {}))
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in (*_SETTINGS, "report")}
+        return {**super().__getstate__(), **own}
+
+    def _params(self) -> list[Tensor]:
+        return [param for group in self.param_groups for param in group["params"]]
+
+    def _layers(self) -> Iterator[Layer]:
+        """Of the parameters that have a gradient, whose state is created here."""
+        for group in self.param_groups:
+            names = group.get("param_names")
+            members: dict[object, list[Tensor]] = {}
+            for at, param in enumerate(group["params"]):
+                if param.grad is None:
+                    continue
+                if param.grad.is_sparse or param.is_complex():
+                    raise InputError("FrozenThresholdAdam needs dense, real gradients.")
+                state = self.state[param]
+                if not state:
+                    state["step"] = torch.tensor(0.0)
+                    state["exp_avg"] = torch.zeros_like(param)
+                    state["exp_avg_sq"] = torch.zeros_like(param)
+                # A parameter that has missed steps has its own bias correction.
+                key = names[at].rpartition(".")[0] if names else at, float(state["step"])
+                members.setdefault(key, []).append(param)
+            yield from (Layer(params, group) for params in members.values())
+
+    def _probe(self, stability: Stability, layers: list[Layer]) -> None:
+        layer_ws = stability.along_updates()
+        scales = [self._scale_for(w) for w in layer_ws]
+        whole = self._global_w(stability, scales) if self.global_check else 0.0
+        report = replace(self.report, probes=self.report.probes + 1)
+        if not all(map(math.isfinite, [*layer_ws, whole])):
+            self.report = replace(report, rejected_probes=report.rejected_probes + 1)
+            return
+        common = self._scale_for(whole)
+        for layer, scale in zip(layers, scales, strict=True):
+            for param in layer.params:
+                self.state[param]["scale"] = scale * common
+        after = common * max(whole, *(w * it for w, it in zip(layer_ws, scales, strict=True)))
+        self.report = replace(
+            report,
+            max_w_before=max(report.max_w_before, whole, *layer_ws),
+            max_w_after=max(report.max_w_after, after),
+        )
+
+    def _scale_for(self, w: float) -> float:
+        return self.target / w if w > self.target else 1.0
+
+    def _global_w(self, stability: Stability, scales: list[float]) -> float:
+        params = stability.params
+        kept = [self.state[param].get("eigenvector") for param in params]
+        start = None if any(part is None for part in kept) else flatten(kept)
+        steps = self.power_iterations
+        if start is None or not start.any():
+            size = sum(param.numel() for param in params)
+            start = torch.randn(size, generator=torch.Generator().manual_seed(0), device="cpu")
+            steps = max(steps, _COLD_ITERATIONS)
+        w, vector = stability.norm(scales, start, steps)
+        for param, part in zip(params, unflatten(vector, params), strict=True):
+            self.state[param]["eigenvector"] = part
+        return w
+
+    def _update(self, layer: Layer, scale: float) -> None:
+        params, group = layer
+        states = [self.state[param] for param in params]
+        adam(
+            params,
+            [param.grad for param in params if param.grad is not None],
+            [state["exp_avg"] for state in states],
+            [state["exp_avg_sq"] for state in states],
+            [],
+            [state["step"] for state in states],
+            decoupled_weight_decay=group["decoupled_weight_decay"],
+            amsgrad=False,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=group["lr"] * scale,
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            maximize=False,
+        )

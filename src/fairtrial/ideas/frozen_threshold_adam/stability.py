@@ -1,0 +1,98 @@
+"""How near Adam is to instability, with its second moments frozen."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Layer(NamedTuple):
+    """Parameters that share one scale, and their group's settings."""
+
+    params: list[Tensor]
+    group: Mapping[str, Any]
+
+
+class Stability:
+    """The symmetric matrix A = Q H Q + decay, with Q = diag sqrt(kappa * lr~ / D).
+
+    A frozen step is stable while A's eigenvalues are below 2. Vectors are flat, over all layers.
+    """
+
+    def __init__(self, loss: Tensor, layers: Sequence[Layer], state: Mapping[Tensor, Any]) -> None:
+        """`state` is Adam's, before the step that the parameters' gradients are about to make."""
+        self.params = [param for layer in layers for param in layer.params]
+        self._layers = layers
+        self._sizes = [sum(param.numel() for param in layer.params) for layer in layers]
+        with torch.enable_grad():
+            gradients = iter(
+                torch.autograd.grad(loss, self.params, create_graph=True, materialize_grads=True)
+            )
+            self._gradients = [flatten([next(gradients) for _ in it.params]) for it in layers]
+            self._gradient = torch.cat(self._gradients)
+        factors = zip(*(_factors(layer, state) for layer in layers), strict=True)
+        self._q, self._decay, self._update = map(torch.cat, factors)
+
+    def along_updates(self) -> list[float]:
+        """Each layer's w along its own update z = m / D: kappa * lr~ * z'Hz / z'Dz."""
+        values = []
+        parts = (whole.split(self._sizes) for whole in (self._q, self._decay, self._update))
+        for layer, gradient, q, decay, update in zip(
+            self._layers, self._gradients, *parts, strict=True
+        ):
+            unit = torch.nn.functional.normalize(update, dim=0, eps=torch.finfo(q.dtype).tiny)
+            curvature = _hessian_times(gradient, layer.params, q * unit)
+            values.append(unit @ (q * curvature + decay * unit))
+        return torch.stack(values).clamp(min=0).tolist()
+
+    def norm(self, scales: Sequence[float], vector: Tensor, steps: int) -> tuple[float, Tensor]:
+        """The spectral norm of A at scaled rates, from below, and the vector to continue from."""
+        scale = torch.cat(
+            [self._q.new_full([size], it) for size, it in zip(self._sizes, scales, strict=True)]
+        )
+        q, decay, norm = self._q * scale.sqrt(), self._decay * scale, 0.0
+        vector = vector.to(q) / vector.to(q).norm()
+        for _ in range(steps):
+            image = q * _hessian_times(self._gradient, self.params, q * vector) + decay * vector
+            norm = float(image.norm())
+            if not 0 < norm < torch.inf:
+                break
+            vector = image / norm
+        return norm, vector
+
+
+def _hessian_times(gradient: Tensor, params: Sequence[Tensor], vector: Tensor) -> Tensor:
+    if not gradient.requires_grad:
+        return torch.zeros_like(vector)
+    return flatten(
+        torch.autograd.grad(gradient, params, vector, retain_graph=True, materialize_grads=True)
+    )
+
+
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
+    return flat.float() if flat.itemsize < 4 else flat
+
+
+def unflatten(flat: Tensor, params: Sequence[Tensor]) -> list[Tensor]:
+    parts = flat.split([param.numel() for param in params])
+    return [part.view(param.shape).to(param) for part, param in zip(parts, params, strict=True)]
+
+
+def _factors(layer: Layer, state: Mapping[Tensor, Any]) -> tuple[Tensor, Tensor, Tensor]:
+    """The diagonals of Q and of the decay, and the update in A's coordinates."""
+    params, group = layer
+    (beta1, beta2), rate, decay = group["betas"], float(group["lr"]), group["weight_decay"]
+    decoupled = group["decoupled_weight_decay"]
+    gradient = flatten([param.grad for param in params if param.grad is not None])
+    if decay and not decoupled:
+        gradient = gradient.add(flatten(params), alpha=decay)
+    first = flatten([state[param]["exp_avg"] for param in params]).lerp_(gradient, 1 - beta1)
+    second = flatten([state[param]["exp_avg_sq"] for param in params])
+    second.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
+    step = float(state[params[0]]["step"]) + 1
+    denominator = second.div_(1 - beta2**step).sqrt_().add_(group["eps"])
+    gain = (1 - beta1) / (1 + beta1) * rate / (1 - beta1**step) / denominator
+    shift = torch.full_like(gain, rate * decay) if decoupled else gain * decay
+    return gain.sqrt(), shift, first / denominator.sqrt()
