@@ -1,9 +1,10 @@
 """The points of one arm's search, and the configuration that each is on each seed."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from fairtrial.streams import stream_seed
 from fairtrial.trial.space import Choice, Log, Space, rate_key
@@ -14,13 +15,18 @@ class Point(NamedTuple):
     """For each `log` range, how many doublings from its centre."""
     choices: tuple[int, ...]
     draw: int = 0
-    """Above 0, the point is tried again with a fresh batch order and a fresh shift."""
+    """Above 0, a re-draw: it lies between the first points, and has a fresh batch order."""
 
     @property
     def lane(self) -> float:
         """Spreads neighbouring points over a batch of runs, so that few seeds still fill it."""
-        index = round(sum(self.steps)) + 4 * self.draw
+        index = sum(math.floor(step + 0.5) for step in self.steps) + 4 * self.draw
         return int(f"{index % 256:08b}"[::-1], 2) / 256
+
+    def redrawn(self, draw: int, draws: int) -> "Point":
+        """The `draws` of a point, its own included, split each doubling into equal parts."""
+        nudge = (draw / draws + 0.5) % 1 - 0.5
+        return Point(tuple(step + nudge for step in self.steps), self.choices, draw)
 
     def moved(self, axis: int, step: float) -> "Point":
         return self._replace(steps=(*self.steps[:axis], step, *self.steps[axis + 1 :]))
@@ -29,8 +35,8 @@ class Point(NamedTuple):
 @dataclass(frozen=True)
 class Grid:
     space: Space
-    shift: Literal["per-seed", "per-draw"] = "per-seed"
-    """Under `per-draw` every seed gets the same values, and only re-draws are shifted."""
+    shifted: bool = True
+    """Otherwise every seed gets the same values."""
     centres: Mapping[str, float] = field(default_factory=dict)
     """Where they are not the declared ones."""
 
@@ -44,20 +50,22 @@ class Grid:
     def choices(self) -> dict[str, Choice]:
         return {key: entry for key, entry in self.space.items() if isinstance(entry, Choice)}
 
-    def unclipped(self, key: str, step: float) -> float:
-        return float(self.centres.get(key, self.ranges[key].centre) * 2.0**step)
+    @cached_property
+    def _centres(self) -> dict[str, float]:
+        return {key: self.centres.get(key, entry.centre) for key, entry in self.ranges.items()}
 
-    def offset(self, key: str, seed: int, draw: int) -> float:
+    def unclipped(self, key: str, step: float) -> float:
+        return float(self._centres[key] * 2.0**step)
+
+    def offset(self, key: str, seed: int) -> float:
         """Uniform in [-1/2, 1/2), and the same for every arm."""
-        if self.shift == "per-draw":
-            return stream_seed(0, "shift", key, draw) / 2**32 - 0.5 if draw else 0.0
-        return stream_seed(seed, "shift", key, draw) / 2**32 - 0.5
+        return stream_seed(seed, "shift", key, 0) / 2**32 - 0.5 if self.shifted else 0.0
 
     def cfg(self, point: Point, seed: int | None = None) -> dict[str, Any]:
         """Without a seed, the point before any shift."""
         cfg = dict(self.space)
         for (key, entry), step in zip(self.ranges.items(), point.steps, strict=True):
-            offset = 0.0 if seed is None else self.offset(key, seed, point.draw)
+            offset = 0.0 if seed is None else self.offset(key, seed)
             cfg[key] = entry.clip(float(f"{self.unclipped(key, step + offset):.12g}"))
         for (key, choice), index in zip(self.choices.items(), point.choices, strict=True):
             cfg[key] = choice.values[index]

@@ -69,9 +69,9 @@ class Sweep:
         # Ties go to the centre. Where every run diverged, lower values are the way out.
         last_resort = np.where(finite.any(axis=1), np.abs(steps).sum(axis=1), steps.sum(axis=1))
         total = np.where(finite, self.badness, 0.0).sum(axis=1)
-        return np.lexsort(
-            (last_resort, total, -finite.sum(axis=1), np.median(self.badness, axis=1))
-        )
+        ordered, seeds = np.sort(self.badness, axis=1), len(self.seeds)
+        median = ordered[:, (seeds - 1) // 2] / 2 + ordered[:, seeds // 2] / 2
+        return np.lexsort((last_resort, total, -finite.sum(axis=1), median))
 
     @property
     def best(self) -> Point:
@@ -85,8 +85,8 @@ class Sweep:
         return Selection(points, self.val[rows, columns], self.test[rows, columns])
 
     def extended(self, points: Sequence[Point], answers: Sequence[Answer]) -> "Sweep":
-        val = np.vstack([self.val, *(answer.val for answer in answers)])
-        test = np.vstack([self.test, *(answer.test for answer in answers)])
+        val = np.array([*self.val, *(answer.val for answer in answers)], dtype=float)
+        test = np.array([*self.test, *(answer.test for answer in answers)], dtype=float)
         return Sweep(self.grid, self.seeds, [*self.points, *points], val, test, self.direction)
 
     @classmethod

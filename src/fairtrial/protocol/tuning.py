@@ -1,5 +1,6 @@
 """The ways of tuning arms, and of picking the run that gives each seed its score."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
@@ -53,7 +54,7 @@ def tune(
     mode: Tuning | Literal["none"] = tuning if has_work else "none"
     grids = {role: Grid(space) for role, space in spaces.items()}
     if mode == "once":
-        grids = {role: replace(grid, shift="per-draw") for role, grid in grids.items()}
+        grids = {role: replace(grid, shifted=False) for role, grid in grids.items()}
         found = search(grids, _tuning_seeds(seeds, ONCE_SEEDS), evaluate, direction)
     elif mode == "pilot":
         pilot = search(grids, _tuning_seeds(seeds, PILOT_SEEDS), evaluate, direction)
@@ -89,10 +90,14 @@ def tune(
 
 
 def _topped_up(role: str, sweep: Sweep, trials: int, evaluate: Evaluate) -> Sweep:
-    """Extra trials are extra tickets in a lottery, so this arm gets as many, its best first."""
+    """Gives this arm as many trials, its best points first.
+
+    Extra trials buy more tickets in a lottery, or a finer grid, so the re-draws are both. They
+    are evenly spaced, since an evenly spaced grid beats one with random gaps.
+    """
     have = len(sweep.points)
     redraws = [
-        sweep.points[row]._replace(draw=1 + index // have)
+        sweep.points[row].redrawn(1 + index // have, math.ceil(trials / have))
         for index, row in enumerate(islice(cycle(sweep.ranking), trials - have))
     ]
     return extend({role: sweep}, {role: redraws}, evaluate)[role]

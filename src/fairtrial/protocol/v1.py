@@ -24,7 +24,7 @@ def tune_v1(
     values = _shared_values(spaces)
     sweeps = {
         role: Sweep.empty(
-            Grid(space, shift="per-draw"),
+            Grid(space, shifted=False),
             seeds[:BASELINE_SEEDS] if role == "baseline" else seeds,
             direction,
         )
