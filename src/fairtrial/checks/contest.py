@@ -5,6 +5,7 @@ Calibration calls this too, so that what it measures is what users run.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from fairtrial.checks.codes import BOTH, finding, other
 from fairtrial.checks.judge import Judgement, Rules, judge
@@ -29,9 +30,26 @@ class Contest:
     """With the threshold of the look at which the contest ended."""
 
     def judgement(self, more: Sequence[Finding] = ()) -> Judgement:
+        return self._by_scores.with_findings([*self.findings, *self._lead_by_trials(), *more])
+
+    @cached_property
+    def _by_scores(self) -> Judgement:
         baseline, idea = (self.selections[side].test for side in BOTH)
-        found = [*self.findings, *more]
-        return judge(baseline, idea, self.rules, findings=found, seeds=self.tuned.seeds)
+        return judge(baseline, idea, self.rules, seeds=self.tuned.seeds)
+
+    def _lead_by_trials(self) -> list[Finding]:
+        """Found when judging, since a looser threshold may make a leader where there was none."""
+        leader, top_up = self._by_scores.leader, self.tuned.top_up
+        if leader is None or top_up is None:
+            return []
+        if leader == self.topped_up:
+            cause = f"with the re-draws that match the {other(leader)}'s extra trials"
+        elif self.topped_up is None and leader != top_up.role:
+            cause = f"while it has more trials than the {other(leader)}"
+        else:
+            return []
+        message = f"The {leader} leads only {cause}. Take the arms as level."
+        return [finding("unequal_tuning", message, bars=[leader])]
 
 
 def hold_contest(
@@ -73,13 +91,8 @@ def contest_of(tuned: Tuned, rules: Rules) -> Contest:
         return topped
     if _is_ahead(plain, side):
         return plain
-    if topped.judgement().leader is None:
-        return topped
-    message = (
-        f"The {side} leads only with the re-draws that match the {other(side)}'s extra trials, "
-        "and they are no part of it. Take the arms as level."
-    )
-    return replace(topped, findings=[*findings, finding("unequal_tuning", message, bars=[side])])
+    # Each arm leads only where it has the advantage, so the nearer comparison is the fairer.
+    return max(topped, plain, key=lambda contest: contest.judgement().comparison.p_value)
 
 
 def _is_ahead(contest: Contest, side: Side) -> bool:

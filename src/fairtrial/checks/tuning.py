@@ -6,7 +6,7 @@ import numpy as np
 
 from fairtrial.checks.codes import BOTH, finding, other
 from fairtrial.protocol.search import Edge
-from fairtrial.protocol.sweep import Sweep
+from fairtrial.protocol.sweep import Floats, Sweep
 from fairtrial.protocol.tuning import Tuned
 from fairtrial.result.comparison import Finding
 from fairtrial.trial.space import is_tuned, offered, rate_key
@@ -30,9 +30,9 @@ def _grid_edges(tuned: Tuned) -> list[Finding]:
     found = []
     for side in BOTH:
         sweep = tuned.sweeps[side]
-        best = sweep.grid.cfg(sweep.points[tuned.best[side]])
         edges = [edge for edge in tuned.edges if edge.role == side] + _list_edges(tuned, side)
         for edge in edges:
+            best = sweep.grid.cfg(sweep.points[tuned.best[side]])
             tried = [sweep.grid.cfg(point)[edge.key] for point in sweep.points]
             advice = f"Centre its ft.log range for {edge.key} on that value or beyond."
             if tuned.mode == "fixed-grid":
@@ -84,9 +84,10 @@ def _why_untuned(tuned: Tuned) -> str | None:
         return f"its {key} is fixed at {grid.cfg(best)[key]}. Give it an ft.log range."
     if len(sweep.points) == 1 < len(tuned.sweeps["idea"].points):
         return "only the idea has something to tune. Give the baseline an ft.log range too."
+    reach = 0.5 if grid.shifted else 1e-9  # how far a seed's own value may lie from the point's
     for (name, entry), step in zip(grid.ranges.items(), best.steps, strict=True):
-        at_max = grid.unclipped(name, step + 0.5) > entry.max
-        if at_max or grid.unclipped(name, step - 0.5) < entry.min:
+        at_max = grid.unclipped(name, step + reach) > entry.max
+        if at_max or grid.unclipped(name, step - reach) < entry.min:
             limit = entry.max if at_max else entry.min
             return f"its best {name} sits on the hard limit {limit:.3g}. Lift that limit."
     if key in grid.ranges and _rate_is_inert(sweep, tuned.best["baseline"]):
@@ -108,14 +109,20 @@ def _why_untuned(tuned: Tuned) -> str | None:
 
 def _rate_is_inert(sweep: Sweep, row: int) -> bool:
     best = sweep.points[row]
-    if np.ptp(sweep.test[row]) == 0:  # a solved task, or one that ignores its seed
+    if (sweep.test[row] == sweep.test[row, 0]).all():  # a solved task, or one that ignores its seed
         return False
     neighbours = [best.moved(0, best.steps[0] + change) for change in (-1, 1)]
     return any(
-        all(np.allclose(each[at], each[row], rtol=1e-6, atol=0) for each in (sweep.val, sweep.test))
+        all(_are_equal(each[at], each[row]) for each in (sweep.val, sweep.test))
         for at, point in enumerate(sweep.points)
         if point in neighbours
     )
+
+
+def _are_equal(first: Floats, second: Floats) -> bool:
+    """Up to the rounding of a batch. Diverged runs are never equal."""
+    finite = np.isfinite(first).all() and np.isfinite(second).all()
+    return bool(finite and (np.abs(first - second) <= 1e-6 * np.abs(second)).all())
 
 
 def _selection_leak(tuned: Tuned) -> list[Finding]:
@@ -136,9 +143,9 @@ def _selection_leak(tuned: Tuned) -> list[Finding]:
 
 
 def _val_is_test(sweep: Sweep) -> bool:
-    finite = sweep.val[np.isfinite(sweep.val)]
-    varies = len(finite) > 1 and np.ptp(finite) > 0
-    return bool(varies) and np.array_equal(sweep.val, sweep.test, equal_nan=True)
+    finite = np.isfinite(sweep.val)
+    scores = sweep.val[finite]
+    return np.array_equal(scores, sweep.test[finite]) and len(np.unique(scores)) > 1
 
 
 def _unequal_trials(tuned: Tuned) -> list[Finding]:
