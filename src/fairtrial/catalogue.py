@@ -12,6 +12,9 @@ TRACKS = {
     "multitask_sequence": "six yes-or-no questions on MNIST-1D; error rate, lower is better",
     "multitask_dynamics": "six readings of the pendulum's next state; MSE, lower is better",
     "sine": "a smooth function of four inputs, in full batches; MSE, lower is better",
+    "multi_view": "four views with few labels and unlabelled inputs; MSE, lower is better",
+    "markov_stream_regression": "regression on an ordered AR(1) stream; MSE, lower is better",
+    "markov_chain_td": "TD(0) on a two-state chain; value error, lower is better",
 }
 MODELS = {
     "mlp_tiny": "two hidden layers of 64",
@@ -20,7 +23,9 @@ MODELS = {
     "transformer_tiny": "one encoder layer of width 32, with two heads",
 }
 IDEAS: dict[str, str] = {
+    "shared-private-coupling": "experts that agree in a shared subspace, and stay free elsewhere",
     "adapter-clustering": "low-rank adapters, shared by tasks whose residuals correlate",
     "accumulator-mlp": "an MLP whose branches add up corrections to one context",
     "frozen-threshold-adam": "Adam that lowers each layer's rate to stay stable",
+    "multilevel-gradient": "a long window's gradient at a short window's cost",
 }

@@ -13,21 +13,33 @@ if TYPE_CHECKING:
     from fairtrial.ideas.adapter_clustering.adapters import ClusteredAdapters
     from fairtrial.ideas.adapter_clustering.transformer import clustered_lora
     from fairtrial.ideas.frozen_threshold_adam.optimizer import FrozenThresholdAdam
+    from fairtrial.ideas.multilevel_gradient.estimator import MultilevelGradient
+    from fairtrial.ideas.multilevel_gradient.mixing import relaxation_time
+    from fairtrial.ideas.shared_private_coupling.coupling import SharedPrivateCoupling
+    from fairtrial.ideas.shared_private_coupling.experts import CoupledExperts
 
 __all__ = [
     "AccumulatorMLP",
     "ClusteredAdapters",
+    "CoupledExperts",
     "FrozenThresholdAdam",
+    "MultilevelGradient",
+    "SharedPrivateCoupling",
     "clustered_lora",
+    "relaxation_time",
     "trial",
 ]
 
 # Parts load on first use, so that one idea does not import the others' dependencies.
 _MODULES: dict[str, str] = {
+    "SharedPrivateCoupling": "shared_private_coupling.coupling",
+    "CoupledExperts": "shared_private_coupling.experts",
     "AccumulatorMLP": "accumulator_mlp.network",
     "ClusteredAdapters": "adapter_clustering.adapters",
     "clustered_lora": "adapter_clustering.transformer",
     "FrozenThresholdAdam": "frozen_threshold_adam.optimizer",
+    "MultilevelGradient": "multilevel_gradient.estimator",
+    "relaxation_time": "multilevel_gradient.mixing",
 }
 
 

@@ -1,0 +1,195 @@
+"""The estimator."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairtrial.errors import InputError
+from fairtrial.ideas.multilevel_gradient import levels as laws
+from fairtrial.ideas.multilevel_gradient.mixing import autocorrelation_time
+from fairtrial.ideas.multilevel_gradient.tally import Report, Tally
+
+Loss = Callable[[Any], Tensor]
+
+_MOST_FITTED_LEVELS = 10
+_WINDOW_TIMES = 10
+_PROJECTIONS = 8
+_SETTINGS = ("batch", "clip", "adaptive")
+
+
+class MultilevelGradient:
+    """The mean gradient of a long window of consecutive samples, at a short window's cost.
+
+    Let G_j be the mean gradient of the next `batch * 2**j` samples. With a level J drawn from
+    1..`levels` with probability p_J, proportional to 2**-J,
+
+        g = G_0 + (G_J - G_(J-1)) / p_J
+
+    has the expectation G_levels, and takes about `batch * levels` samples on average.
+
+    `clip` limits the norm of g, which biases it. With `adaptive`, p_j follows
+    sqrt(E|G_j - G_(j-1)|^2 / 2**j), as earlier updates measured it. `levels=0` is the plain
+    gradient. Levels are drawn from `generator`; the default follows `torch.manual_seed`, and
+    draws nothing from the global stream.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        *,
+        batch: int = 8,
+        levels: int = 5,
+        clip: float | None = None,
+        adaptive: bool = False,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        self._params = [param for param in params if param.requires_grad]
+        if not self._params:
+            raise InputError("MultilevelGradient got no trainable parameters.")
+        for name, count, least in (("batch", batch, 1), ("levels", levels, 0)):
+            if type(count) is not int or count < least:
+                raise InputError(f"{name} must be a whole number from {least} up, got {count!r}.")
+        if clip is not None and not clip > 0:
+            raise InputError(f"clip must be positive, or None for no clipping; got {clip!r}.")
+        self.batch, self.clip, self.adaptive = batch, clip, adaptive
+        own_seed = random.Random(torch.initial_seed()).getrandbits(32)
+        self._generator = generator or torch.Generator().manual_seed(own_seed)
+        self._energies: list[float | None] = [None] * levels
+        self._tally = Tally()
+
+    @property
+    def levels(self) -> int:
+        return len(self._energies)
+
+    @property
+    def probabilities(self) -> list[float]:
+        """Of the levels from 1 up, for the next update."""
+        return laws.adapted(self._energies) if self.adaptive else laws.geometric(self.levels)
+
+    @property
+    def report(self) -> Report:
+        return self._tally.report()
+
+    def backward(self, loss: Loss, take: Callable[[int], Any]) -> None:
+        """Add g to the parameters' `grad`, as `Tensor.backward` would, for any optimiser to use.
+
+        `take(n)` is called once, for the stream's next `n` samples: a tensor, or a tuple or dict
+        of them. `loss(samples)` is the mean loss on a slice of those. Each sample is used once.
+        """
+        probabilities = self.probabilities
+        level = self._draw(probabilities)
+        size = self.batch << level
+        window, used = take(size), set[int]()
+        if level == 0:
+            size = _length(window)
+            estimate = fine = self._gradient(loss(window), used)
+            correction_norm = 0.0
+        else:
+            if _length(window) != size:
+                raise InputError(f"take({size}) must give {size} samples, got {_length(window)}.")
+            estimate, fine, correction = self._gradients(loss, window, size, used)
+            estimate = estimate + correction * self._weight(probabilities[level - 1])
+            correction_norm = float(correction.norm())
+            energy = correction_norm * correction_norm
+            self._energies[level - 1] = laws.updated(self._energies[level - 1], energy)
+        excess = 0.0 if self.clip is None else float(estimate.norm()) / self.clip
+        self._tally.add(size, fine, correction_norm, clipped=excess > 1)
+        self._accumulate(estimate / excess if excess > 1 else estimate, used)
+
+    def fit_levels(self, loss: Loss, samples: Any) -> float:
+        """Set `levels` from the mixing time tau of the gradients on consecutive `samples`.
+
+        It becomes the least with `batch * 2**levels >= 10 * tau`, up to 10. Returns tau, the
+        autocorrelation time of random projections of each sample's gradient, which takes one
+        backward pass per sample and at least `50 * tau` samples.
+        """
+        size = sum(param.numel() for param in self._params)
+        directions = torch.randn(_PROJECTIONS, size, generator=self._generator, device="cpu")
+        projections = []
+        for at in range(_length(samples)):
+            gradient = self._gradient(loss(_rows(samples, at, at + 1)), set())
+            directions = directions.to(gradient)
+            projections.append(directions @ gradient)
+        tau = autocorrelation_time(torch.stack(projections).cpu())
+        levels = math.ceil(math.log2(_WINDOW_TIMES * tau / self.batch))
+        self._energies = [None] * min(max(levels, 0), _MOST_FITTED_LEVELS)
+        return tau
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in _SETTINGS},
+            "energies": list(self._energies),
+            "generator": self._generator.get_state(),
+            "tally": dict(vars(self._tally)),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in _SETTINGS})
+        self._energies, self._tally = list(state["energies"]), Tally(**state["tally"])
+        self._generator.set_state(state["generator"].cpu())
+
+    def _draw(self, probabilities: list[float]) -> int:
+        if not probabilities:
+            return 0
+        weights = torch.tensor(probabilities, device="cpu")
+        return 1 + int(torch.multinomial(weights, 1, generator=self._generator))
+
+    def _weight(self, probability: float) -> float:
+        return 1 / probability
+
+    def _gradients(
+        self, loss: Loss, window: Any, size: int, used: set[int]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """G_0, G_J and G_J - G_(J-1), from slices that do not overlap."""
+        half = size // 2
+        base = coarse = self._gradient(loss(_rows(window, 0, self.batch)), used)
+        if half > self.batch:
+            rest = self._gradient(loss(_rows(window, self.batch, half)), used)
+            coarse = rest.lerp(base, self.batch / half)
+        correction = (self._gradient(loss(_rows(window, half, size)), used) - coarse) / 2
+        return base, coarse + correction, correction
+
+    def _gradient(self, loss: Tensor, used: set[int]) -> Tensor:
+        """Flat. Notes in `used` which parameters the loss depends on."""
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            raise InputError("loss(samples) must return their mean loss, as one number.")
+        gradients = torch.autograd.grad(loss, self._params, allow_unused=True)
+        used.update(at for at, gradient in enumerate(gradients) if gradient is not None)
+        parts = [
+            torch.zeros_like(param) if gradient is None else gradient.to_dense()
+            for param, gradient in zip(self._params, gradients, strict=True)
+        ]
+        flat = torch.cat([part.reshape(-1) for part in parts])
+        return flat.float() if flat.itemsize < 4 else flat
+
+    def _accumulate(self, estimate: Tensor, used: set[int]) -> None:
+        parts = estimate.split([param.numel() for param in self._params])
+        for at in used:
+            param = self._params[at]
+            part = torch.empty_like(param).copy_(parts[at].view(param.shape))
+            param.grad = part if param.grad is None else param.grad.add_(part)
+
+
+def _length(samples: Any) -> int:
+    parts = samples.values() if isinstance(samples, Mapping) else samples
+    parts = [samples] if isinstance(samples, Tensor) else parts
+    if not isinstance(parts, Iterable) or not all(
+        isinstance(part, Tensor) and part.ndim for part in parts
+    ):
+        raise InputError("Samples must be a tensor, or a tuple or dict of them, with a row each.")
+    lengths = sorted({len(part) for part in parts})
+    if len(lengths) != 1 or not lengths[0]:
+        raise InputError(f"The samples' tensors need one and the same length, got {lengths}.")
+    return lengths[0]
+
+
+def _rows(samples: Any, start: int, stop: int) -> Any:
+    if isinstance(samples, Tensor):
+        return samples[start:stop]
+    if isinstance(samples, Mapping):
+        return {key: part[start:stop] for key, part in samples.items()}
+    return getattr(samples, "_make", tuple)(part[start:stop] for part in samples)

@@ -1,0 +1,67 @@
+"""Running statistics of the updates."""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Report:
+    updates: int
+    samples: int
+    correction_norm: float
+    """The mean norm of the correction, before it is weighted."""
+    gradient_norm: float
+    """The mean norm of the gradient over each update's whole window."""
+    lag1_correlation: float
+    """Between those gradients on consecutive updates, about their mean."""
+    clipped_fraction: float
+
+
+@dataclass
+class Tally:
+    updates: int = 0
+    samples: int = 0
+    clipped: int = 0
+    correction_norms: float = 0.0
+    gradient_norms: float = 0.0
+    squares: float = 0.0
+    lagged_products: float = 0.0
+    total: Tensor | None = None
+    latest: Tensor | None = None
+
+    def add(self, samples: int, gradient: Tensor, correction_norm: float, clipped: bool) -> None:
+        norm = float(gradient.norm())
+        self.updates += 1
+        self.samples += samples
+        self.clipped += clipped
+        self.correction_norms += correction_norm
+        self.gradient_norms += norm
+        self.squares += norm * norm
+        if self.total is None or self.latest is None:
+            self.total = gradient
+        else:
+            self.lagged_products += float(gradient @ self.latest.to(gradient))
+            self.total = gradient + self.total.to(gradient)
+        self.latest = gradient
+
+    def report(self) -> Report:
+        """A mean over no updates is NaN."""
+        updates = self.updates or math.nan
+        return Report(
+            updates=self.updates,
+            samples=self.samples,
+            correction_norm=self.correction_norms / updates,
+            gradient_norm=self.gradient_norms / updates,
+            lag1_correlation=self._lag1(),
+            clipped_fraction=self.clipped / updates,
+        )
+
+    def _lag1(self) -> float:
+        if self.total is None or self.updates < 2:
+            return math.nan
+        of_mean = float((self.total / self.updates).square().sum())
+        variance = self.squares / self.updates - of_mean
+        covariance = self.lagged_products / (self.updates - 1) - of_mean
+        return covariance / variance if variance > 0 else math.nan

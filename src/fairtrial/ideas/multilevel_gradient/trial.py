@@ -1,0 +1,93 @@
+"""On equally many samples, does the multilevel gradient beat a batch of tuned size?"""
+
+from typing import Any
+
+import torch
+
+import fairtrial as ft
+from fairtrial.ideas.multilevel_gradient import arms
+
+_OWN_TRACK = "markov_stream_regression"
+_TD_TRACK = "markov_chain_td"
+_WHY = "Consecutive samples are correlated, so a short batch's gradient is biased."
+# An update takes 41 samples on average with a base batch of 8 and 5 levels.
+_EQUAL_COST = {"lr": 0.1, "batch": 41}
+
+
+def build(*, track: str | ft.Track | None, model: str | None, protocol: str) -> ft.Trial:
+    track = track or _OWN_TRACK
+    track = ft.track(track) if isinstance(track, str) else track
+    if track.name == _TD_TRACK:
+        if model or protocol == "v1":
+            raise ft.InputError(f"On {_TD_TRACK}, this idea takes neither a model nor protocol v1.")
+        return _temporal_difference(track)
+    why = _WHY if track.name == _OWN_TRACK else None
+    if protocol == "v1":
+        return _reference(track, model, why)
+    sizes = _batch_sizes(track)
+    return ft.Trial(
+        track=track,
+        baseline=ft.Arm(model=model, space={"batch": ft.choice(*sizes)}),
+        idea=arms.multilevel(),
+        controls={"shuffled": arms.shuffled(batch=sizes[len(sizes) // 2])},
+        predictions=[
+            # Between 1 and the 0.44 of gradients whose lag-1 correlation is 0.9 squared.
+            ft.Prediction(
+                "variance_ratio",
+                name="corrections cancel",
+                probe=arms.variance_ratio,
+                at_most=0.7,
+                control="shuffled",
+            )
+        ],
+        track_choice=why,
+    )
+
+
+def _temporal_difference(track: ft.Track) -> ft.Trial:
+    return ft.Trial(
+        track=track,
+        baseline=ft.Arm(
+            optimizer=lambda params, cfg: torch.optim.SGD(params, lr=cfg["lr"]),
+            hooks=[ft.every(1, arms.average_last_half)],
+            space={"batch": ft.choice(*_batch_sizes(track))},
+        ),
+        idea=arms.multilevel(),
+        controls={"unweighted": arms.unweighted(**_EQUAL_COST)},
+        predictions=[
+            ft.Prediction(
+                "score",
+                name="removes the bias",
+                at=_EQUAL_COST,
+                at_most=0.1,
+                relative_to="baseline",
+                control="unweighted",
+            )
+        ],
+        track_choice=_WHY,
+    )
+
+
+def _reference(track: ft.Track, model: str | None, why: str | None) -> ft.Trial:
+    """As first reported, with a claim that has no control. The batch and the clip are guesses."""
+    space = {"lr": ft.choice(0.001, 0.003, 0.006), "epochs": 8, "batch": 64}
+    return ft.Trial(
+        track=track,
+        baseline=ft.Arm(model=model, space=space),
+        idea=arms.multilevel(clip=5.0),
+        predictions=[ft.Prediction("norm_ratio", probe=_norm_ratio, at_most=1)],
+        track_choice=why,
+    )
+
+
+def _norm_ratio(run: ft.Run) -> dict[str, float]:
+    report = run.state["estimator"].report
+    return {"norm_ratio": report.correction_norm / (report.gradient_norm or torch.nan)}
+
+
+def _batch_sizes(track: ft.Track) -> list[Any]:
+    """The track's own choice of sizes, or its one size with a quarter and four times that."""
+    batch = (track.default_arm().space or {})["batch"]
+    if isinstance(batch, int):
+        return [max(1, batch // 4), batch, 4 * batch]
+    return list(getattr(batch, "values", [batch]))
