@@ -17,7 +17,7 @@ _STEPS = 3
 _CPU_WIDTH, _GPU_WIDTH = 16, 128
 _GPU_BATCH_BYTES = 4 << 30
 # Beyond this, a run's own kernels keep a core busy, and a batch of runs only spills the cache.
-_CPU_RUN_BYTES = 1 << 20
+_CPU_RUN_BYTES = 3 << 20
 _ONE_THREAD_BYTES = 32 << 20
 # cuDNN rounds to TF32.
 _TOLERANCE = {"cpu": 1e-3, "cuda": 1e-2}
