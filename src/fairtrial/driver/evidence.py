@@ -12,7 +12,7 @@ from fairtrial.checks.mechanism import unverified
 from fairtrial.driver.bench import Bench, requests_for
 from fairtrial.driver.controls import TYPICAL_RUNS, Controls
 from fairtrial.driver.equal_compute import with_equal_compute
-from fairtrial.driver.mechanism import check_predictions, tune_controls
+from fairtrial.driver.mechanism import check_predictions, probed_values, tune_controls
 from fairtrial.driver.settings import Settings
 from fairtrial.driver.spending import contest_within_budget
 from fairtrial.protocol.budget import Budget
@@ -87,10 +87,12 @@ def gather(bench: Bench, settings: Settings, budget: Budget | None, alpha: float
     runner.progress.stage("Mechanism")
     control_arms: dict[str, Tuned] = {}
     predictions: list[PredictionReport] = []
+    logged = {side: mean_logged(records[side]) for side in BOTH}
     try:
         with runner.within(budget - (runner.spent - started) if budget else Budget()):
             control_arms = tune_controls(bench, design, len(tuned.seeds))
             predictions = check_predictions(bench, contest, control_arms, findings)
+            logged = {side: probed_values(bench, contest, side) | logged[side] for side in BOTH}
     except BudgetSpent:
         message = "The budget ended before the control arms and probes did. Raise it."
         findings.append(finding("unverified_mechanism", message))
@@ -100,7 +102,7 @@ def gather(bench: Bench, settings: Settings, budget: Budget | None, alpha: float
         contest=contest,
         findings=findings,
         costs=costs,
-        logged={side: mean_logged(records[side]) for side in BOTH},
+        logged=logged,
         controls=control_arms,
         predictions=predictions,
     )

@@ -12,7 +12,7 @@ from fairtrial.protocol.design import Design
 from fairtrial.protocol.tuning import Tuned
 from fairtrial.result.bench_report import PredictionReport
 from fairtrial.result.comparison import Finding
-from fairtrial.runs import RunRequest
+from fairtrial.runs import RunRequest, mean_logged
 from fairtrial.trial.prediction import Prediction
 
 
@@ -48,6 +48,14 @@ def check_predictions(
         alpha = bench.setup.rules.alpha
         reports.append(judge_prediction(prediction, records, alpha=alpha, spoiled=spoiled))
     return reports
+
+
+def probed_values(bench: Bench, contest: Contest, side: str) -> dict[str, float]:
+    """All that the probes measured at an arm's chosen settings, not only the keys predicted."""
+    for prediction in bench.setup.jobs[side].predictions:
+        if prediction.probe and not prediction.at:
+            return mean_logged(bench.records(side, _measured_runs(side, prediction, contest, {})))
+    return {}
 
 
 def _measured_runs(

@@ -159,5 +159,5 @@ class BenchReport(Record):
     parameter_counts: dict[Side, int | None]
     cost: dict[Side, Cost]
     logged: dict[Side, dict[str, Number]] = Field(default_factory=dict)
-    """What the scored runs gave to `run.log`: the mean over each run, then over seeds."""
+    """What `run.log` and the probes gave: the mean over each scored run, then over seeds."""
     protocol_notes: ProtocolNotes
