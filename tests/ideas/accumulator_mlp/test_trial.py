@@ -7,7 +7,6 @@ from torch import nn
 
 import fairtrial as ft
 from fairtrial import ideas
-from fairtrial.ideas.accumulator_mlp.trial import partial_sum_losses
 
 NAME = "accumulator-mlp"
 SMALL = {"n_train": 64, "n_val": 32, "n_test": 32, "epochs": 1, "batch": 32}
@@ -72,25 +71,20 @@ def test_the_matched_variant_is_not_flagged_even_on_raw_targets():
     assert result.bench_report.parameter_counts == {"baseline": 4929, "idea": 4904}
 
 
-def test_the_probe_gives_each_partial_sums_loss():
+def test_the_result_holds_each_partial_sums_loss():
     track = ft.track("heat", **SMALL, standardize_targets=False)
-    trial, seen = ideas.trial(NAME, track=track), {}
+    trial = ideas.trial(NAME, track=track)
+    trial = replace(trial, baseline=trial.baseline.but(space={"lr": 0.01}))
+    logged = ft.run(trial, seeds=1, first_seed=1000, engine="loop").bench_report.logged["idea"]
 
-    def probe(run):
-        x, y = (part.float() for part in track.data(0)["val"])
-        first = run.model.branches[0](torch.cat([x, torch.zeros(32, 1)], 1))
-        outputs = [torch.zeros(32), first[:, 0], run.model(x)[:, 0]]
-        seen["expected"] = [(each - y).square().mean().item() for each in outputs]
-        seen["found"] = partial_sum_losses(run)
-        return seen["found"]
-
-    prediction = ft.Prediction("weakest_correction", probe=probe, at_most=0.9)
-    fixed = trial.baseline.but(space={"lr": 0.01})
-    ft.run(replace(trial, baseline=fixed, controls={}, predictions=[prediction]), seeds=1)
-    zero, one, two = seen["expected"]
-    assert list(seen["found"].values()) == pytest.approx(
-        [zero, one, two, max(one / zero, two / one)], rel=1e-4
+    model = train(trial, "idea").model
+    x, y = (part.float() for part in track.data(1000)["val"])
+    first = model.branches[0](torch.cat([x, torch.zeros(32, 1)], 1))
+    zero, one, two = (
+        (each - y).square().mean().item() for each in (0, first[:, 0], model(x)[:, 0])
     )
+    assert [logged[f"loss_after_{count}"] for count in range(3)] == pytest.approx([zero, one, two])
+    assert logged["weakest_correction"] == pytest.approx(max(one / zero, two / one))
 
 
 def test_a_model_with_no_linear_head_is_refused():

@@ -1,0 +1,1 @@
+"""Experts that agree in a shared subspace, and stay free in the rest."""

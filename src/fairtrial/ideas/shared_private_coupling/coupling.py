@@ -1,0 +1,114 @@
+"""The coupling itself, for representations from any source."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from fairtrial.errors import InputError
+
+_RIDGE = 1e-3
+
+
+class SharedPrivateCoupling(nn.Module):
+    """Couples K representations of one example through the projection P = UUᵀ.
+
+    Each method takes `h` of shape (K, ..., m), whose mean over the experts is h̄. The basis U is
+    m by r with orthonormal columns, and random until `refit`. Averaged over examples,
+
+        shared disagreement   D = Σ_i ‖Uᵀ(h_i - h̄)‖² / (K r)
+        private variance      V = Σ_i ‖(I - P)(h_i - h̄)‖² / (K (m - r))
+
+    Add a multiple of D to the loss. Or call the module, for one step of consensus:
+
+        h_i ← h_i - consensus · Σ_j P (h_i - h_j)
+
+    That scales shared deviations by 1 - consensus · K, and leaves h̄ and private parts alone.
+
+    >>> coupling = SharedPrivateCoupling(32, rank=8)
+    >>> coupling.disagreement(torch.ones(4, 100, 32))
+    tensor(0.)
+    """
+
+    def __init__(
+        self,
+        features: int,
+        rank: int = 8,
+        *,
+        consensus: float = 0.0,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        super().__init__()
+        if not (isinstance(features, int) and isinstance(rank, int) and 1 <= rank <= features):
+            raise InputError(
+                f"rank must be a whole number from 1 to the {features!r} features of an expert, "
+                f"got {rank!r}."
+            )
+        if not 0 <= consensus < math.inf:
+            raise InputError(f"consensus must be a finite number, at least 0; got {consensus!r}.")
+        self.features, self.rank, self.consensus = features, rank, consensus
+        gaussian = torch.randn(features, rank, generator=generator)
+        self.basis: Tensor = nn.Buffer(torch.linalg.qr(gaussian).Q.contiguous())
+        self.mean_scatter: Tensor = nn.Buffer(torch.zeros(features, features))
+        self.deviation_scatter: Tensor = nn.Buffer(torch.zeros(features, features))
+
+    def forward(self, h: Tensor) -> Tensor:
+        if not self.consensus:
+            return h
+        return h - self.consensus * len(h) * self._shared(self._deviations(h))
+
+    def disagreement(self, h: Tensor) -> Tensor:
+        """D."""
+        return (self._deviations(h) @ self.basis).square().mean()
+
+    def private_variance(self, h: Tensor) -> Tensor:
+        """V, which is zero at full rank."""
+        deviations = self._deviations(h)
+        private = deviations - self._shared(deviations)
+        return private.square().sum(-1).mean() / max(1, self.features - self.rank)
+
+    def observe(self, h: Tensor) -> None:
+        """Add a batch to the statistics for the next `refit`. No gradient flows through them."""
+        h = h.detach().to(self.basis.dtype)
+        deviations = self._deviations(h).reshape(-1, self.features)
+        means = h.mean(0).reshape(-1, self.features)
+        means = means - means.mean(0)
+        self.mean_scatter.add_(means.T @ means)
+        self.deviation_scatter.add_(deviations.T @ deviations / len(h))
+
+    def refit(self) -> None:
+        """Turn U to where h̄ varies most and the experts differ least, and start observing afresh.
+
+        With S_m the covariance of h̄ and S_d that of the deviations, U spans the top r solutions
+        of S_m u = μ (S_d + εI) u. Minimising D alone would choose dead directions. Where nothing
+        was observed, or it was not finite, U stays.
+        """
+        signal, noise = (
+            each.detach().to("cpu", torch.double, copy=True)
+            for each in (self.mean_scatter, self.deviation_scatter)
+        )
+        self.forget()
+        if not (signal.trace() > 0 and (signal + noise).isfinite().all()):
+            return
+        ridge = _RIDGE * (signal + noise).trace() / self.features
+        identity = torch.eye(self.features, dtype=torch.double)
+        factor = torch.linalg.cholesky(noise + ridge * identity)
+        whiten = torch.linalg.solve_triangular(factor, identity, upper=False)
+        vectors = whiten.T @ torch.linalg.eigh(whiten @ signal @ whiten.T).eigenvectors
+        self.basis.copy_(torch.linalg.qr(vectors[:, -self.rank :].flip(1)).Q)
+
+    def forget(self) -> None:
+        """Drop what was observed, as after a warm-up."""
+        self.mean_scatter.zero_()
+        self.deviation_scatter.zero_()
+
+    def _shared(self, deviations: Tensor) -> Tensor:
+        return deviations @ self.basis @ self.basis.T
+
+    def _deviations(self, h: Tensor) -> Tensor:
+        if h.ndim < 3 or len(h) < 2 or h.shape[-1] != self.features:
+            raise InputError(
+                f"The representations must have shape (experts, examples, {self.features}), with "
+                f"at least two experts; got {tuple(h.shape)}."
+            )
+        return h - h.mean(0)

@@ -1,0 +1,125 @@
+import doctest
+import math
+from itertools import combinations
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+
+import fairtrial as ft
+from fairtrial.ideas import SharedPrivateCoupling
+from fairtrial.ideas.shared_private_coupling import coupling as module
+
+K, M, R = 4, 6, 2
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def projection(coupling):
+    return coupling.basis @ coupling.basis.T
+
+
+def test_the_basis_is_orthonormal_and_follows_its_generator():
+    first, second = (
+        SharedPrivateCoupling(M, R, generator=torch.Generator().manual_seed(1)) for _ in range(2)
+    )
+    torch.testing.assert_close(first.basis.T @ first.basis, torch.eye(R))
+    assert first.basis.equal(second.basis)
+    assert not list(first.parameters())
+
+
+def test_d_and_v_are_the_energies_of_the_edges():
+    coupling, h = SharedPrivateCoupling(M, R), torch.randn(K, 9, M)
+
+    def energy(weight):
+        gaps = [first - second for first, second in combinations(h, 2)]
+        return sum(((gap @ weight) * gap).sum(-1).mean() for gap in gaps)
+
+    shared = projection(coupling)
+    torch.testing.assert_close(energy(shared), K**2 * R * coupling.disagreement(h))
+    private = K**2 * (M - R) * coupling.private_variance(h)
+    torch.testing.assert_close(energy(torch.eye(M) - shared), private)
+    assert SharedPrivateCoupling(M, M).private_variance(h) == pytest.approx(0, abs=1e-9)
+
+
+def test_consensus_shrinks_shared_deviations_and_keeps_the_rest():
+    coupling, h = SharedPrivateCoupling(M, R, consensus=0.03), torch.randn(K, 9, M)
+    after, shared = coupling(h), projection(coupling)
+    torch.testing.assert_close(after.mean(0), h.mean(0))
+    torch.testing.assert_close((after - h.mean(0)) @ shared, 0.88 * (h - h.mean(0)) @ shared)
+    torch.testing.assert_close(after - after @ shared, h - h @ shared)
+    assert SharedPrivateCoupling(M, R)(h) is h
+
+
+@pytest.mark.parametrize(("consensus", "contracts"), [(0.01, True), (0.49, True), (0.51, False)])
+def test_consensus_contracts_only_below_two_over_k(consensus, contracts):
+    coupling, h = SharedPrivateCoupling(M, R, consensus=consensus), torch.randn(K, 9, M)
+    assert bool(coupling.disagreement(coupling(h)) < coupling.disagreement(h)) is contracts
+
+
+def test_a_step_applies_the_block_laplacian():
+    coupling = SharedPrivateCoupling(M, R, consensus=1.0)
+    step = torch.autograd.functional.jacobian(coupling, torch.zeros(K, 1, M)).reshape(K * M, -1)
+    laplacian = torch.eye(K * M) - step
+    torch.testing.assert_close(laplacian, torch.kron(K * torch.eye(K) - 1, projection(coupling)))
+    assert torch.linalg.matrix_rank(laplacian) == (K - 1) * R
+
+
+def test_refit_finds_a_planted_subspace_and_not_the_dead_directions():
+    rotation = torch.linalg.qr(torch.randn(M, M)).Q
+    shared = torch.randn(2000, 2) + 0.1 * torch.randn(K, 2000, 2)
+    private, dead = 3 * torch.randn(K, 2000, 2), torch.full((K, 2000, 2), 5.0)
+    coupling = SharedPrivateCoupling(M, R)
+    for batch in (torch.cat([shared, private, dead], -1) @ rotation).split(100, dim=1):
+        coupling.observe(batch)
+    coupling.refit()
+    torch.testing.assert_close(
+        projection(coupling), rotation[:2].T @ rotation[:2], atol=0.02, rtol=0
+    )
+
+
+def test_refit_solves_scipys_generalised_eigenproblem():
+    h = torch.randn(50, M) @ torch.randn(M, M) + torch.randn(K, 50, M) @ torch.randn(M, M)
+    signal = np.cov(h.mean(0).T)
+    noise = np.mean([each.T @ each / 49 for each in (h - h.mean(0)).numpy()], axis=0)
+    ridge = 1e-3 * np.trace(signal + noise) / M
+    span = scipy.linalg.orth(scipy.linalg.eigh(signal, noise + ridge * np.eye(M))[1][:, -R:])
+    coupling = SharedPrivateCoupling(M, R)
+    coupling.observe(h.requires_grad_())
+    coupling.refit()
+    np.testing.assert_allclose(projection(coupling), span @ span.T, atol=1e-4)
+    assert not coupling.basis.requires_grad
+
+
+@pytest.mark.parametrize("value", [1.0, math.nan])
+def test_the_basis_stays_where_there_is_nothing_to_learn_from(value):
+    coupling = SharedPrivateCoupling(M, R)
+    before = coupling.basis.clone()
+    coupling.observe(torch.full((K, 9, M), value))
+    coupling.refit()
+    assert coupling.basis.equal(before)
+    coupling.observe(torch.randn(K, 9, M))
+    coupling.refit()
+    assert not coupling.basis.equal(before)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: SharedPrivateCoupling(4, 8), "rank"),
+        (lambda: SharedPrivateCoupling(4, 2, consensus=-1), "consensus"),
+        (lambda: SharedPrivateCoupling(4, 2).disagreement(torch.zeros(9, 4)), r"got \(9, 4\)"),
+        (lambda: SharedPrivateCoupling(4, 2).observe(torch.zeros(2, 9, 5)), r"got \(2, 9, 5\)"),
+    ],
+)
+def test_bad_input_is_named(call, cause):
+    with pytest.raises(ft.InputError, match=cause):
+        call()
+
+
+def test_the_docstring_example_runs():
+    assert doctest.testmod(module) == (0, 2)
