@@ -6,10 +6,10 @@ from numbers import Real
 from fairtrial.auditing.discoveries import control_false_discoveries
 from fairtrial.auditing.examine import Tested
 from fairtrial.auditing.files import examine_files
-from fairtrial.auditing.record import Audit
 from fairtrial.errors import InputError
 from fairtrial.readers.reports import reports_in
 from fairtrial.readers.reports_fields import encodable
+from fairtrial.result.audited import Audit
 
 _RANKS = ("better", "equivalent", "inconclusive", "worse", "invalid", None)
 

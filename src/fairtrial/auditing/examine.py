@@ -8,13 +8,13 @@ import numpy as np
 from fairtrial.auditing import arithmetic, verdicts
 from fairtrial.auditing.pairs import Pairs, duplicates, missing, pair_up, unpaired
 from fairtrial.auditing.parity import parity_findings
-from fairtrial.auditing.record import Audit, UntestedComparison
 from fairtrial.auditing.search import search_findings
 from fairtrial.checks.codes import BOTH, SEVERITIES, finding
 from fairtrial.checks.judge import V1_ALPHA, Judgement, Rules, judge, weigh
 from fairtrial.checks.v1 import practical_verdict, system_verdict
 from fairtrial.readers.reports_model import Report
 from fairtrial.report.sentences import verdict_sentence
+from fairtrial.result.audited import Audit, UntestedComparison
 from fairtrial.result.comparison import Finding
 from fairtrial.vocabulary import loss_sign
 

@@ -3,11 +3,11 @@
 import os
 
 from fairtrial.auditing.examine import Tested, examine
-from fairtrial.auditing.record import Audit
 from fairtrial.errors import InputError
 from fairtrial.readers.reports import read_report
 from fairtrial.readers.reports_fields import encodable
 from fairtrial.readers.reports_model import Report
+from fairtrial.result.audited import Audit
 
 FILES_PER_WORKER = 1_000
 """Fewer would not repay the start of a process."""

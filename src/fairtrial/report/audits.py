@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from fairtrial.auditing.record import Audit
 from fairtrial.report.console import OUTCOME_STYLES, print_findings, print_verdict, printable, text
 from fairtrial.report.sentences import effect_sentence
+from fairtrial.result.audited import Audit
 from fairtrial.result.comparison import Comparison
 
 
