@@ -93,8 +93,9 @@ class Controls:
                 'make it the baseline, declare that, as in off={"strength": 0}.'
             )
             return [finding("no_off_switch", message)]
-        baseline, idea = self._matched(0)
-        switched_off = replace(idea, cfg={**idea.cfg, **off})
+        baseline, idea = (self._chosen[side][0] for side in BOTH)
+        common = {key: baseline.cfg[key] for key in self._common}
+        switched_off = replace(idea, cfg={**idea.cfg, **common, **off})
         if not self._differ(baseline, switched_off):
             return []
         (plain,), (other,) = (
@@ -120,7 +121,7 @@ class Controls:
         evidence = (
             "The idea reports that it never acted, on any seed"
             if never_acted
-            else "At the baseline's configuration, the idea's runs are the baseline's on every seed"
+            else "At the same configuration, the idea's runs are the baseline's on every seed"
         )
         if changes:
             message = (
@@ -172,10 +173,15 @@ class Controls:
         return [finding("unequal_tuning", message, bars=[richer])]
 
     def _matched(self, at: int) -> tuple[RunRequest, RunRequest]:
-        """One seed's baseline, and its idea with whatever the baseline tuned set alike."""
+        """One seed's idea, and the baseline at its settings: an idea may act at those alone."""
         baseline, idea = (self._chosen[side][at] for side in BOTH)
-        common = {key: baseline.cfg[key] for key in self._common if key in idea.cfg}
-        return baseline, replace(idea, cfg={**idea.cfg, **common})
+        listed = self._contest.tuned.sweeps["baseline"].grid.choices
+        common = {
+            key: idea.cfg[key]
+            for key in self._common
+            if key not in listed or idea.cfg[key] in listed[key].values
+        }
+        return replace(baseline, cfg={**baseline.cfg, **common}), idea
 
     def _differ(self, baseline: RunRequest, idea: RunRequest) -> bool:
         """Bit for bit where runs repeat exactly, and otherwise beyond the spread of repeats."""

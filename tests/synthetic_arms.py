@@ -1,0 +1,36 @@
+"""Arms that train in microseconds, on a known score surface."""
+
+import math
+import random
+
+import fairtrial as ft
+
+RATES = {"lr": ft.log(0.01, 0.04)}
+
+
+def noise(*names):
+    return random.Random(repr(names)).gauss(0, 1)
+
+
+def surface(cfg, seed, *, gain=0.0, name="", spread=0.01):
+    """A bowl in the logarithm of the rate, lowest at 0.02, with luck for each seed and run."""
+    score = 1 - gain + 0.02 * math.log2(cfg.get("lr", 0.02) / 0.02) ** 2 + 0.1 * noise(seed)
+    luck = (seed, cfg.get("lr"), cfg["draw"], name)
+    return {split: score + spread * noise(split, *luck) for split in ("val", "test")}
+
+
+def trial_with_gain(gain, *, name="idea", **fields):
+    def train(cfg, seed):
+        return surface(cfg, seed, gain=gain, name=name)
+
+    baseline = ft.Arm(train=surface, space=RATES)
+    return ft.Trial(baseline=baseline, idea=ft.Arm(train=train, name=name), **fields)
+
+
+def codes(result):
+    return {finding.code for finding in result.findings}
+
+
+def severity(result, code):
+    (found,) = {finding.severity for finding in result.findings if finding.code == code}
+    return found
