@@ -99,7 +99,7 @@ def _settle_targets(
     parts: list[Tensor], task: Task | None, options: Mapping[str, Any]
 ) -> tuple[list[Tensor], dict[str, Any]]:
     targets = torch.cat(parts)
-    task = task or _task_of(options) or _infer_task(targets)
+    task = task or implied_task(options) or _infer_task(targets)
     require_one_of("task", task, Task)
     if task == "regression":
         return [part.to(torch.get_default_dtype()) for part in parts], {"loss": "mse"}
@@ -112,7 +112,7 @@ def _settle_targets(
     return encoded, {"loss": "cross_entropy", "output_size": len(classes)}
 
 
-def _task_of(options: Mapping[str, Any]) -> Task | None:
+def implied_task(options: Mapping[str, Any]) -> Task | None:
     for name in (options.get("loss"), options.get("metric")):
         if isinstance(name, str) and name in MEASURES:
             return "classification" if MEASURES[name].classifies else "regression"

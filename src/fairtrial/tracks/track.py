@@ -136,7 +136,7 @@ class Track:
         data, implied = table_data.of_file(
             path,
             target=target,
-            task=task or resplit._task_of(options),
+            task=task or resplit.implied_task(options),
             group_column=group_column,
             time_column=time_column,
             drop=drop,
