@@ -9,6 +9,7 @@ from typing import NoReturn
 import typer
 
 from fairtrial.cli.audit import audit
+from fairtrial.cli.calibrate import calibrate
 from fairtrial.cli.compare import compare
 from fairtrial.cli.listing import list_builtins
 from fairtrial.cli.output import BAD_INPUT, OUR_FAULT, USER_CODE_FAILED, print_json
@@ -20,6 +21,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 app.command()(run)
 app.command()(compare)
 app.command()(audit)
+app.command()(calibrate)
 app.command("list")(list_builtins)
 app.command()(schema)
 

@@ -1,0 +1,1 @@
+"""Measures the protocols themselves: how often placebos win, and how often real gains do."""

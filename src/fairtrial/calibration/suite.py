@@ -1,0 +1,95 @@
+"""Which tracks and designs to calibrate."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import get_args
+
+from rich import progress as rich
+
+from fairtrial.calibration.measure import ALPHA, Plan, measure
+from fairtrial.calibration.synthetic import POOL, SURFACES, synthetic_surface
+from fairtrial.calibration.table import Surface
+from fairtrial.catalogue import MODELS
+from fairtrial.errors import InputError, unknown
+from fairtrial.protocol import v1
+from fairtrial.protocol.design import DEFAULT_SEEDS
+from fairtrial.report.console import make_console
+from fairtrial.report.progress import Progress
+from fairtrial.result.calibration import Calibration, Procedure, Seeds
+from fairtrial.stats.power import fewest_pairs
+
+TRAINED_TRACKS = ("tabular", "vision")
+
+_MOST_SEEDS = 1000
+
+
+def calibrate(
+    *,
+    tracks: Sequence[str],
+    protocols: Sequence[str],
+    seeds: Sequence[str],
+    replications: int,
+    pool: int | None,
+    model: str | None,
+) -> Calibration:
+    """An empty list means the default: the synthetic surfaces, and each protocol's own seeds."""
+    names = list(dict.fromkeys(tracks or SURFACES))
+    for name in names:
+        if name not in (*SURFACES, *TRAINED_TRACKS):
+            raise unknown("track to calibrate on", name, (*SURFACES, *TRAINED_TRACKS))
+    if model is not None and model not in MODELS:
+        raise unknown("model", model, MODELS)
+    if model is not None and set(names) <= set(SURFACES):
+        raise InputError("--model needs a track that trains, such as --track vision.")
+    plans = plans_for(protocols, seeds)
+    results = []
+    for name in names:
+        surface = _surface(name, model, pool)
+        with _replication_bar() as bar:
+            advance = partial(bar.advance, bar.add_task(name, total=replications))
+            results.append(measure(surface, plans, replications, advance))
+    return Calibration(replications=replications, alpha=ALPHA, tracks=results)
+
+
+def plans_for(protocols: Sequence[str], seeds: Sequence[str]) -> list[Plan]:
+    known: dict[str, Procedure] = {name: name for name in get_args(Procedure)}
+    counts = [_seed_count(given) for given in seeds]
+    plans = []
+    for name in protocols or ("v1", "once", "pilot", "per-seed"):
+        if name not in known:
+            raise unknown("protocol", name, known)
+        own = v1.SEEDS if name == "v1" else DEFAULT_SEEDS
+        plans += [Plan(known[name], count) for count in counts or [own]]
+    plans = [plan for plan in dict.fromkeys(plans) if plan != ("v1", "auto")]
+    if not plans:
+        raise InputError("Protocol v1 has no automatic seeds. Give --seeds a number.")
+    return plans
+
+
+def _seed_count(given: str) -> Seeds:
+    if given == "auto":
+        return "auto"
+    fewest = fewest_pairs(ALPHA)
+    if not (given.isdecimal() and len(given) < 10 and fewest <= int(given) <= _MOST_SEEDS):
+        raise InputError(
+            f'--seeds must be "auto" or a whole number from {fewest}, the fewest that can win, '
+            f"to {_MOST_SEEDS:,}; got {given!r}."
+        )
+    return int(given)
+
+
+def _surface(name: str, model: str | None, pool: int | None) -> Surface:
+    if name in SURFACES:
+        return synthetic_surface(name, pool or POOL)
+    from fairtrial.calibration import trained
+    from fairtrial.tracks.builtin import track
+
+    with Progress(shown=None) as progress:
+        progress.announce(f"Training the table of runs for {name}, unless it is cached.")
+        progress.stage(name)
+        return trained.trained_surface(track(name), model, pool or trained.POOL, progress)
+
+
+def _replication_bar() -> rich.Progress:
+    console = make_console(stderr=True)
+    return rich.Progress(console=console, transient=True, disable=not console.is_terminal)

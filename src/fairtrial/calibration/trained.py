@@ -1,0 +1,117 @@
+"""Tables of real runs, trained by the engine that trains any trial."""
+
+from collections.abc import Sequence
+from functools import partial
+from importlib.metadata import version
+
+import numpy as np
+from torch import Tensor, nn
+
+from fairtrial.calibration.cache import cached
+from fairtrial.calibration.scenarios import INPUT_SHIFT
+from fairtrial.calibration.table import ORDERS, Surface, Table
+from fairtrial.driver.bench import Bench, request_for
+from fairtrial.driver.runner import Runner
+from fairtrial.driver.settings import Settings
+from fairtrial.driver.setup import set_up
+from fairtrial.models import build_model
+from fairtrial.protocol.grid import Grid, Point
+from fairtrial.protocol.search import search
+from fairtrial.protocol.sweep import Floats
+from fairtrial.report.progress import Progress
+from fairtrial.runs import Cfg, RunRequest
+from fairtrial.tracks.problem import Spec
+from fairtrial.tracks.track import Track
+from fairtrial.trial.arm import Arm
+from fairtrial.trial.trial import Trial
+
+POOL = 96
+
+_BLOCK = 16
+"""Seeds that are trained and cached together, so that an interrupted table is not lost."""
+_SCOUTING_SEEDS = 8
+_FINE_REACH, _FINE_PER_DOUBLING, _COARSE_REACH = 2, 4, 5
+# A rate rescaled by a quarter starts its search here.
+_LOWEST_START = -3
+
+
+class _Shifted(nn.Module):
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.inner(x - INPUT_SHIFT)
+        return output
+
+
+def trained_surface(track: Track, model: str | None, seeds: int, progress: Progress) -> Surface:
+    """On `tabular` with its own model, a better variant is trained too."""
+    name = model or str(track.model)
+
+    def shifted(spec: Spec, cfg: Cfg) -> nn.Module:
+        return _Shifted(build_model(name, spec, cfg))
+
+    trial = Trial(track=track, baseline=Arm(model=name), idea=Arm(model=shifted))
+    bench = Bench(set_up(trial, Settings(device="cpu")), Runner(progress))
+    steps = _lattice(bench)
+    has_variant = track.name == "tabular" and name == track.model
+    return Surface(
+        name=track.name,
+        description=(
+            f"real runs of {name}: {seeds} seeds x {ORDERS} batch orders x {len(steps)} rates"
+        ),
+        baseline=_table(bench, "baseline", steps, seeds, ORDERS),
+        variant=_table(bench, "idea", steps, seeds, 1) if has_variant else None,
+    )
+
+
+def _lattice(bench: Bench) -> Floats:
+    """Fine around the best rate, and in whole doublings as far as a search may stray."""
+    grids = {"baseline": Grid(bench.setup.spaces["baseline"], shifted=False)}
+    found = search(grids, range(_SCOUTING_SEEDS), bench.evaluate, bench.setup.rules.direction)
+    best = found.sweeps["baseline"].best.steps[0]
+    fine = np.linspace(-_FINE_REACH, _FINE_REACH, 2 * _FINE_REACH * _FINE_PER_DOUBLING + 1)
+    coarse = np.arange(min(_LOWEST_START, best - _COARSE_REACH), best + _COARSE_REACH + 1)
+    return np.union1d(best + fine, coarse)
+
+
+def _table(bench: Bench, role: str, steps: Floats, seeds: int, orders: int) -> Table:
+    space = bench.setup.spaces[role]
+    grid = Grid(space, shifted=False)
+    origin = (version("fairtrial"), version("torch"), space, _fingerprint(bench, role, grid))
+    blocks = [range(start, min(seeds, start + _BLOCK)) for start in range(0, seeds, _BLOCK)]
+    scores = [
+        cached(
+            (*origin, steps.tolist(), orders, block),
+            (len(block), orders, len(steps), 2),
+            partial(_train, bench, role, grid, block, orders, steps),
+        )
+        for block in blocks
+    ]
+    return Table(
+        declared=space["lr"],
+        steps=steps,
+        scores=np.concatenate(scores),
+        direction=bench.setup.rules.direction,
+    )
+
+
+def _fingerprint(bench: Bench, role: str, grid: Grid) -> list[str]:
+    """Two stable runs. Any change to the data, the model or the training shows in their scores."""
+    cfg = grid.cfg(Point((_LOWEST_START,), ()))
+    records = bench.records(role, [RunRequest(cfg=cfg, seed=0, draw=draw) for draw in (0, 1)])
+    return [f"{each.val:.4g} {each.test:.4g} {each.parameters}" for each in records]
+
+
+def _train(
+    bench: Bench, role: str, grid: Grid, seeds: Sequence[int], orders: int, steps: Floats
+) -> Floats:
+    requests = [
+        request_for(grid, Point((step,), (), draw), seed)
+        for seed in seeds
+        for draw in range(orders)
+        for step in steps.tolist()
+    ]
+    scores = np.array([(each.val, each.test) for each in bench.records(role, requests)])
+    return scores.reshape(len(seeds), orders, len(steps), 2)

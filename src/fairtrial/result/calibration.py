@@ -1,0 +1,54 @@
+"""What a calibration found."""
+
+from typing import Literal
+
+from fairtrial.result.base import Number, Record
+from fairtrial.vocabulary import Tuning
+
+Procedure = Literal["v1", Tuning]
+Seeds = int | Literal["auto"]
+
+
+class Rate(Record):
+    """A share of the replications."""
+
+    count: int
+    rate: float
+    ci: tuple[float, float]
+    """Wilson's 95% interval."""
+
+
+class Cell(Record):
+    """One scenario under one design."""
+
+    protocol: Procedure
+    seeds: Seeds
+    better: Rate
+    """The false-win rate of a placebo, or the power for a gain. v1 goes by its own verdict."""
+    worse: Rate
+    coverage: Rate
+    """How often the reported interval holds `true_delta`. Under `auto` it is wider than 95%."""
+    mean_seeds: float
+
+
+class ScenarioResult(Record):
+    name: str
+    kind: Literal["placebo", "gain"]
+    description: str
+    true_delta: Number
+    """Idea minus baseline, as per-seed tuning scores them on very many seeds. 0 for a placebo."""
+    true_gain_pct: Number
+    """The same, as a share of the baseline's error."""
+    cells: list[Cell]
+
+
+class TrackResult(Record):
+    name: str
+    description: str
+    scenarios: list[ScenarioResult]
+
+
+class Calibration(Record):
+    replications: int
+    alpha: float
+    tracks: list[TrackResult]

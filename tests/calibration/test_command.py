@@ -1,0 +1,57 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from fairtrial.cli.app import main
+
+
+def calibrate(capsys, arguments):
+    with pytest.raises(SystemExit) as stopped:
+        main(["calibrate", *arguments.split()])
+    return stopped.value.code, *capsys.readouterr()
+
+
+def test_the_synthetic_suite_prints_strict_json_without_torch():
+    code = (
+        "import sys; sys.modules['torch'] = None; from fairtrial.cli.app import main; "
+        "main(['calibrate', '--replications', '2', '--pool', '16', '--json'])"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    tracks = json.loads(done.stdout, parse_constant=pytest.fail)["tracks"]
+    assert [track["name"] for track in tracks] == ["smooth", "rough", "plateau"]
+    *placebos, gain = tracks[0]["scenarios"]
+    assert {(each["kind"], each["true_delta"]) for each in placebos} == {("placebo", 0)}
+    assert gain["true_gain_pct"] == pytest.approx(10, abs=0.1)
+    designs = [(cell["protocol"], cell["seeds"]) for cell in gain["cells"]]
+    assert designs == [("v1", 8), ("once", 16), ("pilot", 16), ("per-seed", 16)]
+
+
+def test_the_table_marks_a_protocol_that_placebos_fool(capsys):
+    designs = "--protocol v1 --protocol per-seed --seeds 8 --seeds auto"
+    status, out, _ = calibrate(capsys, f"--track smooth --pool 16 --replications 4 {designs}")
+    row = next(line for line in out.splitlines() if line.startswith("rate x8"))
+    assert status == 0
+    assert row.split()[2:] == ["100", "(51-100)*", "0", "(0-49)", "0", "(0-49)"]
+    assert "auto seeds" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--track tabulr", "Did you mean 'tabular'"),
+        ("--protocol fair", "per-seed"),
+        ("--seeds 5", "from 6"),
+        ("--seeds many", "'many'"),
+        ("--protocol v1 --seeds auto", "no automatic seeds"),
+        ("--replications 0", "--replications"),
+        ("--pool 1", "--pool"),
+        ("--model mlp_tiny", "needs a track that trains"),
+        ("--track vision --model mlp", "Unknown model"),
+    ],
+)
+def test_bad_input_is_named(capsys, arguments, cause):
+    status, _, error = calibrate(capsys, arguments)
+    assert status == 2
+    assert cause in error
