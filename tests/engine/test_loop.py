@@ -7,6 +7,7 @@ import pytest
 import torch
 from engine_helpers import TABULAR, train
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import fairtrial as ft
 from fairtrial.engine.problems import problem_for
@@ -99,6 +100,12 @@ def second_derivative(run):
     torch.autograd.grad(sum(each.square().sum() for each in gradients), params, allow_unused=True)
 
 
+def round_the_forward(run):
+    x, y = run.take()
+    for _ in range(3):
+        run.criterion(run.model.forward(x), y).backward()
+
+
 def two_batches(run):
     run.optimizer.zero_grad()
     for _ in range(2):
@@ -107,7 +114,8 @@ def two_batches(run):
 
 
 @pytest.mark.parametrize(
-    ("step", "passes"), [(None, 1), (two_passes, 2), (second_derivative, 2), (two_batches, 1)]
+    ("step", "passes"),
+    [(None, 1), (two_passes, 2), (second_derivative, 2), (two_batches, 1), (round_the_forward, 3)],
 )
 def test_gradient_passes_are_counted(step, passes):
     (record,) = train(ft.Arm(step=step), "loop", rates=[0.01])
@@ -213,3 +221,44 @@ def test_peak_memory_follows_the_model():
     # Adam holds four numbers of four bytes for each parameter, and a few temporaries.
     for record in (small, large):
         assert 16 * record.parameters < record.peak_memory_bytes < 32 * record.parameters
+
+
+def through_numpy(run):
+    x, y = run.take()
+    params = dict(run.model.named_parameters())
+
+    def loss(params):
+        return run.criterion(torch.func.functional_call(run.model, params, x), y)
+
+    for name, gradient in torch.func.grad(loss)(params).items():
+        params[name].grad = torch.tensor(gradient.detach().numpy().tolist())
+    run.optimizer.step()
+
+
+def sparse(spec, cfg):
+    class Binned(nn.EmbeddingBag):
+        def forward(self, x):
+            return super().forward((x * 4).long())
+
+    return Binned(4, 1, sparse=True)
+
+
+UNUSUAL = {
+    "torch.func and numpy": ft.Arm(step=through_numpy),
+    "lazy": ft.Arm(model=lambda spec, cfg: nn.LazyLinear(1)),
+    "sparse": ft.Arm(model=sparse, optimizer=lambda p, cfg: torch.optim.SparseAdam(p, cfg["lr"])),
+    "parametrised": ft.Arm(
+        model=lambda spec, cfg: nn.utils.parametrizations.spectral_norm(nn.Linear(10, 1))
+    ),
+    "compiled": ft.Arm(model=lambda spec, cfg: torch.compile(nn.Linear(10, 1), backend="eager")),
+    "checkpointed": ft.Arm(
+        loss=lambda run, b: run.criterion(checkpoint(run.model, b.x, use_reentrant=False), b.y)
+    ),
+    "autocast": ft.Arm(loss=torch.autocast("cpu")(lambda run, batch: run.loss(batch))),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_pytorch_trains_as_on_the_loop(name):
+    ours, plain = (train(UNUSUAL[name], engine) for engine in ("auto", "loop"))
+    assert [it.test for it in ours] == pytest.approx([it.test for it in plain], rel=1e-3)

@@ -128,7 +128,7 @@ class Controls:
                 f"{evidence}, yet its runs differ from the baseline's at the same configuration. "
                 "Something else in its code makes the difference."
             )
-        elif self._contest.judgement().leader is not None:
+        elif self._contest.judgement().comparison.p_value <= self._bench.setup.rules.alpha:
             message = (
                 f"{evidence}, yet the scores differ. That is the luck of tuning, not the idea."
             )

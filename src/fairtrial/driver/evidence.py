@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fairtrial.checks import runs as run_checks
 from fairtrial.checks.codes import BOTH, finding
-from fairtrial.checks.contest import Contest, hold_contest
+from fairtrial.checks.contest import Contest, contest_of, hold_contest
 from fairtrial.checks.judge import Judgement
 from fairtrial.checks.mechanism import unverified
 from fairtrial.driver.bench import Bench, requests_for
@@ -43,7 +43,7 @@ class Evidence:
 
     def at_threshold(self, alpha: float) -> "Evidence":
         rules = replace(self.contest.rules, alpha=alpha)
-        return replace(self, contest=replace(self.contest, rules=rules))
+        return replace(self, contest=contest_of(self.contest.tuned, rules))
 
 
 def gather(bench: Bench, settings: Settings, budget: Budget | None, alpha: float) -> Evidence:

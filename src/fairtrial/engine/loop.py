@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fairtrial.engine.interface import Job
-from fairtrial.engine.meters import GradientMeter
+from fairtrial.engine.meters import BackwardMeter, GradientMeter
 from fairtrial.engine.sampler import required_arguments
 from fairtrial.engine.training import Training
 from fairtrial.errors import InputError
@@ -25,6 +25,7 @@ class Loop:
             raise InputError("To mix optimisers of which one needs a closure, write a step.")
         is_plain = not (job.arm.step or job.arm.loss or job.arm.hooks or self.needs_closure)
         self._meter = None if is_plain else GradientMeter(self.training.model)
+        self._passes = BackwardMeter(self.training.params if job.arm.step else ())
         self._gradient_evaluations = 0
         self._idle_steps = 0
 
@@ -44,8 +45,9 @@ class Loop:
         training.follow_schedule()
         for hook in training.due_hooks(progress):
             hook.action(run)
-        # Code that goes round the model's forward is taken to pass over its samples once.
-        self._gradient_evaluations += (meter.count - counted if meter else 0) or taken
+        # Where code goes round the model's forward, each pass is taken to cover all its samples.
+        unseen = max(1, self._passes.take()) * taken
+        self._gradient_evaluations += (meter.count - counted if meter else 0) or unseen
         training.probe(training.due_probes(progress))
         return loss
 
@@ -65,6 +67,7 @@ class Loop:
         return replace(self.finish(dead=dead), seconds=seconds)
 
     def finish(self, *, dead: bool = False) -> RunRecord:
+        self._passes.close()
         if self._meter:
             self._meter.close()
         return self.training.finish("loop", self._gradient_evaluations, dead=dead)

@@ -1,7 +1,8 @@
 """Counting what a run costs."""
 
 import weakref
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -40,6 +41,27 @@ class GradientMeter:
 
         if differentiable is not None:
             differentiable.register_hook(on_backward)
+
+
+class BackwardMeter:
+    """Counts the backward passes that reach a model, for a step that goes round its forward."""
+
+    def __init__(self, params: Sequence[Tensor]) -> None:
+        self._passes: Counter[int] = Counter()
+        self._handles = [
+            param.register_hook(lambda _, at=at: self._passes.update([at]))
+            for at, param in enumerate(params)
+        ]
+
+    def take(self) -> int:
+        """The passes since the last call."""
+        passes = max(self._passes.values(), default=0)
+        self._passes.clear()
+        return passes
+
+    def close(self) -> None:
+        for handle in self._handles:
+            handle.remove()
 
 
 class MemoryMeter(TorchDispatchMode):

@@ -30,6 +30,7 @@ class Substitutes(TorchFunctionMode):
     def __init__(self, runs: Sequence[Run], slots: Slots, noise: Noise) -> None:
         super().__init__()
         self._runs, self._slots, self._noise = runs, slots, noise
+        self._device_type = runs[0].device.type
         self._is_suspended = False
         self._tokens: dict[str, torch.Generator] = {}
 
@@ -60,6 +61,8 @@ class Substitutes(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if torch.is_autocast_enabled(self._device_type):
+            raise Unbatchable("it uses autocast, which would round other operations")
         if func not in _HANDLED:
             return func(*args, **kwargs)
         if self._is_suspended or not self.mapped.is_innermost():
