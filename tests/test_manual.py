@@ -1,0 +1,56 @@
+"""The manual's code runs, and its lists and links are whole."""
+
+import re
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from engine_helpers import SMALL
+
+import fairtrial as ft
+from fairtrial.checks.codes import SEVERITIES
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def runs_soundly(trial):
+    if isinstance(trial.track, str):
+        trial = replace(trial, track=ft.track(trial.track, **SMALL))
+    result = ft.run(trial, seeds=2)
+    return result.outcome != "invalid" and result.bench_report.idea.mean is not None
+
+
+@pytest.mark.parametrize(
+    "page", ["README", "docs/trials", "docs/tracks", "docs/controls", "docs/studies"]
+)
+def test_every_trial_on_a_page_runs(page):
+    names, trials = {}, []
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / f"{page}.md").read_text(), re.DOTALL):
+        exec(block, names)
+        trials += [names.pop("trial")] if "trial" in names else []
+    assert trials
+    assert all(map(runs_soundly, trials))
+
+
+@pytest.mark.parametrize("name", ["nadam", "sam"])
+def test_an_example_runs(name):
+    assert runs_soundly(runpy.run_path(ROOT / "examples" / f"{name}.py")["trial"])
+
+
+def test_every_finding_is_documented():
+    page = (ROOT / "docs/findings.md").read_text()
+    assert [code for code in SEVERITIES if f"`{code}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            slugs = [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
+            assert anchor in slugs, f"{path}#{anchor}"
