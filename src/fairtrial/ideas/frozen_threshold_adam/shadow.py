@@ -34,7 +34,7 @@ def shadow_loss(closure: Callable[[], object], params: Sequence[Tensor]) -> Tens
         closure()
         if not held.losses:
             raise InputError("The closure must compute the loss and call backward() on it.")
-        return sum(held.losses[1:], held.losses[0])
+        return torch.stack([loss.sum() for loss in held.losses]).sum()
 
 
 class _HoldBackward(TorchFunctionMode):
