@@ -1,4 +1,12 @@
-"""What is built in. Each name is also that of its module, which is imported only when used."""
+"""What is built in or plugged in. A built-in name is its module's, imported only when used."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, Literal
+
+from fairtrial.errors import unknown, user_code
+
+Kind = Literal["track", "idea"]
 
 TRACKS = {
     "tabular": "Friedman #1 regression; MSE, lower is better",
@@ -29,3 +37,33 @@ IDEAS: dict[str, str] = {
     "frozen-threshold-adam": "Adam that lowers each layer's rate to stay stable",
     "multilevel-gradient": "a long window's gradient at a short window's cost",
 }
+
+
+def available(kind: Kind) -> dict[str, str]:
+    """Each name with its summary. A plug-in cannot take a built-in name."""
+    built_in = TRACKS if kind == "track" else IDEAS
+    return built_in | {
+        name: f"from {entry.value}"
+        for name, entry in _plug_ins(kind).items()
+        if name not in built_in
+    }
+
+
+def builder(kind: Kind, name: str) -> Callable[..., Any]:
+    build: Callable[..., Any]
+    if kind == "track" and name in TRACKS:
+        build = import_module(f"fairtrial.tracks.{name}").build
+    elif kind == "idea" and name in IDEAS:
+        build = import_module(f"fairtrial.ideas.{name.replace('-', '_')}.trial").build
+    elif entry := _plug_ins(kind).get(name):
+        with user_code(f"Loading the {kind} {name!r}"):
+            build = user_code(f"The {kind} {name!r}")(entry.load())
+    else:
+        raise unknown(kind, name, available(kind))
+    return build
+
+
+def _plug_ins(kind: Kind) -> dict[str, Any]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group=f"fairtrial.{kind}s")}

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 Cfg = Mapping[str, Any]
 
+CURVE_POINTS = 24
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunRequest:
@@ -72,6 +74,8 @@ class RunRecord:
     seconds: float | None = None
     peak_memory_bytes: float | None = None
     logged: Mapping[str, Series] = field(default_factory=dict)
+    curve: tuple[float, ...] = ()
+    """The training loss, or what the user's code reported, at `CURVE_POINTS` even intervals."""
 
 
 def mean_logged(records: Sequence[RunRecord]) -> dict[str, float]:

@@ -8,27 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from fairtrial.cli import main
-
-HEAD = "import fairtrial as ft\nfrom synthetic_arms import *\n"
 SMALL = ["--track-option", "n_train=32", "--track-option", "epochs=2", "--seeds", "2"]
-
-
-@pytest.fixture
-def call(tmp_path, monkeypatch, capfd):
-    """Writes the given files, runs the command, and returns its status, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setenv("COLUMNS", "200")
-
-    def run(*arguments, **files):
-        for name, source in files.items():
-            Path(f"{name}.py").write_text(HEAD + source)
-        with pytest.raises(SystemExit) as ended:
-            main(arguments)
-        return (ended.value.code, *capfd.readouterr())
-
-    return run
 
 
 def test_the_summary_leads_with_the_verdict(call):
@@ -151,6 +131,6 @@ def test_list_names_what_is_built_in(call):
 
 
 def test_arms_that_train_themselves_never_import_torch():
-    code = HEAD + "import sys, fairtrial.cli\nft.run(trial_with_gain(0.1))\n"
+    code = "from synthetic_arms import *\nimport sys, fairtrial.cli\nft.run(trial_with_gain(0.1))\n"
     code += "sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], check=True)

@@ -10,20 +10,26 @@ import typer
 
 from fairtrial.cli.audit import audit
 from fairtrial.cli.calibrate import calibrate
+from fairtrial.cli.check import check
 from fairtrial.cli.compare import compare
 from fairtrial.cli.listing import list_builtins
+from fairtrial.cli.new import new
 from fairtrial.cli.output import BAD_INPUT, OUR_FAULT, USER_CODE_FAILED, print_json
 from fairtrial.cli.run import run
 from fairtrial.cli.schema import schema
+from fairtrial.cli.show import show
 from fairtrial.errors import InputError, UserCodeError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(new)
+app.command()(check)
 app.command()(run)
 app.command()(compare)
 app.command()(audit)
 app.command()(calibrate)
 app.command("list")(list_builtins)
 app.command()(schema)
+app.command()(show)
 
 
 @app.callback()

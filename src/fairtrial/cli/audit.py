@@ -5,16 +5,26 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli.output import NOT_MET, JsonFlag, RequireOption, enforce, print_json
+from fairtrial.cli.output import (
+    NOT_MET,
+    JsonFlag,
+    PageOption,
+    RequireOption,
+    command_line,
+    enforce,
+    print_json,
+)
 
 
 def audit(
+    context: typer.Context,
     reports: Annotated[
         list[str], typer.Argument(metavar="REPORT...", help="Report files, or folders of them.")
     ],
     fdr: Annotated[
         float, typer.Option(help="The false-discovery rate that a folder's wins must meet.")
     ] = 0.05,
+    out: PageOption = None,
     as_json: JsonFlag = False,
     require: RequireOption = None,
 ) -> None:
@@ -24,6 +34,11 @@ def audit(
     from fairtrial.report.console import make_console
 
     audits = run_audit(*reports, fdr=fdr)
+    if out is not None:
+        from fairtrial.driver.files import write_page
+        from fairtrial.report.page.of_others import audits_page
+
+        write_page(audits_page(audits, command_line(context)), out)
     console = make_console()
     if as_json:
         print_json([item.to_dict() for item in audits])

@@ -9,7 +9,9 @@ from fairtrial.cli.output import (
     AlphaOption,
     JsonFlag,
     MarginOption,
+    PageOption,
     RequireOption,
+    command_line,
     enforce,
     print_json,
 )
@@ -18,6 +20,7 @@ from fairtrial.vocabulary import Direction
 
 
 def compare(
+    context: typer.Context,
     files: Annotated[
         list[str],
         typer.Argument(metavar="FILE...", help="One table, or one file per arm, baseline first."),
@@ -61,6 +64,7 @@ def compare(
     margin: MarginOption = None,
     alpha: AlphaOption = 0.05,
     allow: AllowOption = None,
+    out: PageOption = None,
     as_json: JsonFlag = False,
     require: RequireOption = None,
 ) -> None:
@@ -85,6 +89,11 @@ def compare(
         alpha=alpha,
         allow=allow or (),
     )
+    if out is not None:
+        from fairtrial.driver.files import write_page
+        from fairtrial.report.page.of_others import compared_page
+
+        write_page(compared_page(result, command_line(context)), out)
     if as_json:
         print_json(result.to_dict())
     else:

@@ -1,12 +1,12 @@
 """fairtrial list"""
 
-from fairtrial.catalogue import IDEAS, MODELS, TRACKS
+from fairtrial.catalogue import MODELS, available
 from fairtrial.cli.output import JsonFlag, print_json
 
 
 def list_builtins(as_json: JsonFlag = False) -> None:
-    """Show the built-in tracks, models and ideas."""
-    groups = {"tracks": TRACKS, "models": MODELS, "ideas": IDEAS}
+    """Show the tracks, models and ideas that are built in or installed."""
+    groups = {"tracks": available("track"), "models": MODELS, "ideas": available("idea")}
     if as_json:
         print_json(groups)
         return

@@ -1,6 +1,12 @@
 """What every command shares: strict JSON on stdout, and the exit statuses."""
 
 import json
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,6 +30,13 @@ AllowOption = Annotated[
 ]
 
 
+PageOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Write report.html here.")]
+
+
+def command_line(context: typer.Context) -> str:
+    return shlex.join(["fairtrial", *(context.obj or ())])
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
@@ -34,3 +47,18 @@ def enforce(required: Outcome | None, outcomes: list[Outcome]) -> None:
     if missed:
         typer.echo(f"Required {required!r}, but the outcome is {missed[0]!r}.", err=True)
         raise typer.Exit(NOT_MET)
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Whatever the user's code prints, even from C or a child process, stays out of our output."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)

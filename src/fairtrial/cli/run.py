@@ -1,10 +1,7 @@
 """fairtrial run"""
 
-import os
-import shlex
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from itertools import count
@@ -21,8 +18,10 @@ from fairtrial.cli.output import (
     JsonFlag,
     MarginOption,
     RequireOption,
+    command_line,
     enforce,
     print_json,
+    stdout_to_stderr,
 )
 from fairtrial.errors import InputError
 from fairtrial.vocabulary import EngineName, ProtocolName, Tuning
@@ -90,9 +89,9 @@ def run(
     """Tune both arms of a trial alike, train paired seeds, and judge the difference."""
     from fairtrial.cli.targets import choose_trials
     from fairtrial.driver.settings import Settings
-    from fairtrial.driver.study import conduct, folders_for
+    from fairtrial.driver.study import conduct
     from fairtrial.report.console import make_console, text
-    from fairtrial.report.trial_summary import print_result, print_study
+    from fairtrial.report.trial_summary import print_results
 
     whole_seeds: Any = int(seeds) if seeds and seeds.isdecimal() else seeds
     settings = Settings(
@@ -119,7 +118,7 @@ def run(
         categorical=categorical,
         sheet=sheet,
     )
-    with _stdout_to_stderr():
+    with stdout_to_stderr():
         trials = choose_trials(
             targets,
             tracks=[*(track or ()), *own_tracks],
@@ -129,7 +128,7 @@ def run(
             protocol=protocol,
         )
         with _results_folder(out, Path(targets[0]).stem) as folder:
-            command = shlex.join(["fairtrial", *(context.obj or ())])
+            command = command_line(context)
             results = conduct(trials, replace(settings, out=folder), command)
 
     if as_json:
@@ -137,12 +136,8 @@ def run(
         print_json(plain[0] if len(plain) == 1 else plain)
     else:
         console = make_console()
-        if len(results) == 1:
-            print_result(console, results[0])
-        else:
-            print_study(console, results)
-        written = folders_for(results, folder)[0] / "result.json" if len(results) == 1 else folder
-        console.print(text(f"\nWritten: {written}"), soft_wrap=True)
+        print_results(console, results)
+        console.print(text(f"\nWritten: {folder / 'report.html'}"), soft_wrap=True)
     enforce(require, [result.outcome for result in results])
 
 
@@ -167,18 +162,3 @@ def _results_folder(out: Path | None, name: str) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             folder.rmdir()
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Whatever the user's code prints, even from C or a child process, stays out of our output."""
-    sys.stdout.flush()
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(kept, 1)
-        os.close(kept)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairtrial import ideas
-from fairtrial.catalogue import IDEAS
+from fairtrial.catalogue import available
 from fairtrial.cli.trial_file import load_trials
 from fairtrial.errors import InputError, unknown
 from fairtrial.trial.trial import Trial
@@ -35,7 +35,7 @@ def choose_trials(
         chosen = [_with_options(operator.track, options)]
     trials = []
     for target in targets:
-        if target in IDEAS:
+        if target in available("idea"):
             own = chosen or [_own_track(target, options, protocol)]
             found = [ideas.trial(target, track=it, model=model, protocol=protocol) for it in own]
             trials += [
@@ -43,7 +43,7 @@ def choose_trials(
             ]
             continue
         if not Path(target).exists() and not Path(target).suffix:
-            raise unknown("built-in idea or file", target, [*IDEAS, "FILE.py"])
+            raise unknown("built-in idea or file", target, [*available("idea"), "FILE.py"])
         for trial in load_trials(Path(target)):
             trial = trial.against(operator) if operator else trial
             own = chosen or [_with_options(trial.track, options)]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fairtrial.catalogue import TRACKS
 from fairtrial.checks.codes import BOTH
 from fairtrial.checks.judge import Judgement
 from fairtrial.driver.evidence import Evidence
@@ -124,7 +125,7 @@ def _custom_track(setup: Setup) -> CustomTrack | None:
         return None
     from fairtrial.tracks.builtin import BuiltinTrack
 
-    if isinstance(setup.track, BuiltinTrack):
+    if isinstance(setup.track, BuiltinTrack) and setup.track.name in TRACKS:
         return None
     module = getattr(setup.track.data, "__module__", None) or "fairtrial"
     is_ours = module.partition(".")[0] in ("fairtrial", "functools")

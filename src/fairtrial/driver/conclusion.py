@@ -45,6 +45,7 @@ def conclude(evidence: Evidence, how_to_run: str) -> Result:
         mechanism_ok=1 if confirmed else 0,
         system_judged=True,
         environment=_environment(),
+        learning_curves=dict(evidence.curves),
         bench_report=report,
     )
 

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from fairtrial.checks import runs as run_checks
 from fairtrial.checks.codes import BOTH, finding
 from fairtrial.checks.contest import Contest, contest_of, hold_contest
@@ -21,7 +23,8 @@ from fairtrial.protocol.sweep import BudgetSpent
 from fairtrial.protocol.tuning import Tuned
 from fairtrial.result.bench_report import Cost, PredictionReport, Replication
 from fairtrial.result.comparison import Finding
-from fairtrial.runs import RunRequest, mean_logged
+from fairtrial.result.result import LearningCurve
+from fairtrial.runs import RunRecord, RunRequest, mean_logged
 from fairtrial.vocabulary import Side
 
 
@@ -34,6 +37,7 @@ class Evidence:
     """Beyond the contest's own."""
     costs: Mapping[Side, Cost]
     logged: Mapping[Side, Mapping[str, float]]
+    curves: Mapping[Side, LearningCurve]
     controls: Mapping[str, Tuned]
     predictions: Sequence[PredictionReport]
     replication: Replication | None = None
@@ -103,9 +107,19 @@ def gather(bench: Bench, settings: Settings, budget: Budget | None, alpha: float
         findings=findings,
         costs=costs,
         logged=logged,
+        curves={side: it for side in BOTH if (it := _learning_curve(records[side]))},
         controls=control_arms,
         predictions=predictions,
     )
+
+
+def _learning_curve(records: Sequence[RunRecord]) -> LearningCurve | None:
+    curves = [it.curve for it in records if it.curve and np.isfinite(it.curve).all()]
+    if not curves:
+        return None
+    low, median, high = np.quantile(curves, [0.25, 0.5, 0.75], axis=0).tolist()
+    measure = "reported curve" if records[0].engine == "external" else "training loss"
+    return LearningCurve(measure=measure, low=low, median=median, high=high)
 
 
 def replicated(evidence: Evidence, budget: Budget | None) -> Evidence:

@@ -5,7 +5,12 @@ import tempfile
 from pathlib import Path
 
 from fairtrial.errors import InputError
+from fairtrial.report.page.document import Page
+from fairtrial.report.page.html import to_html
+from fairtrial.report.page.of_trials import trials_page
 from fairtrial.result.result import Result
+
+PAGE = "report.html"
 
 
 def prepare_folder(folder: Path) -> None:
@@ -19,11 +24,17 @@ def prepare_folder(folder: Path) -> None:
 
 def write_result(result: Result, folder: Path) -> Result:
     """Returns the result as written, with its `files`."""
-    result = result.model_copy(update={"files": ["result.json", "bench_report.json"]})
+    result = result.model_copy(update={"files": ["result.json", "bench_report.json", PAGE]})
     prepare_folder(folder)
     write_whole(folder / "bench_report.json", result.bench_report.model_dump_json(indent=2) + "\n")
     write_whole(folder / "result.json", result.model_dump_json(indent=2) + "\n")
+    write_page(trials_page([result]), folder)
     return result
+
+
+def write_page(page: Page, folder: Path) -> None:
+    prepare_folder(folder)
+    write_whole(folder / PAGE, to_html(page))
 
 
 def write_whole(path: Path, text: str) -> None:

@@ -79,7 +79,7 @@ def set_up(trial: Trial, settings: Settings) -> Setup:
 
 
 def resolve_track(given: "str | Track", *, v1_sizes: bool = False) -> "Track":
-    from fairtrial.tracks.builtin import BuiltinTrack
+    from fairtrial.tracks.builtin import BuiltinTrack, default_options
     from fairtrial.tracks.track import Track
 
     if isinstance(given, str):
@@ -87,7 +87,8 @@ def resolve_track(given: "str | Track", *, v1_sizes: bool = False) -> "Track":
     if not isinstance(given, Track):
         raise InputError(f"track must be a name or an ft.Track, got a {type(given).__name__}.")
     if v1_sizes and isinstance(given, BuiltinTrack):
-        return _builtin(given.name, **{**v1.SIZES, **given.options})
+        sizes = {key: it for key, it in v1.SIZES.items() if key in default_options(given.name)}
+        return _builtin(given.name, **{**sizes, **given.options})
     return given
 
 

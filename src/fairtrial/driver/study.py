@@ -9,12 +9,13 @@ from typing import Any
 from fairtrial.driver.bench import Bench
 from fairtrial.driver.conclusion import conclude
 from fairtrial.driver.evidence import gather, replicated
-from fairtrial.driver.files import prepare_folder, write_result
+from fairtrial.driver.files import prepare_folder, write_page, write_result
 from fairtrial.driver.runner import Runner
 from fairtrial.driver.settings import Settings
 from fairtrial.driver.setup import set_up
 from fairtrial.errors import InputError, unknown
 from fairtrial.protocol.budget import Budget
+from fairtrial.report.page.of_trials import trials_page
 from fairtrial.report.progress import Progress
 from fairtrial.result.result import Result
 from fairtrial.stats.multiplicity import holm_thresholds
@@ -61,6 +62,8 @@ def conduct(trials: Sequence[Trial], settings: Settings, how_to_run: str) -> lis
     if settings.out is None:
         return results
     folders = folders_for(results, Path(settings.out))
+    if len(results) > 1:
+        write_page(trials_page(results), Path(settings.out))
     return [write_result(*both) for both in zip(results, folders, strict=True)]
 
 

@@ -1,6 +1,7 @@
 """The plain PyTorch loop, which runs anything."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -30,15 +31,20 @@ class Loop:
         self._idle_steps = 0
 
     def step(self) -> Tensor | None:
-        """One update, and whatever is due after it. Returns the default step's loss."""
+        """One update, and whatever is due after it. Returns the first loss that it computed."""
         training, meter = self.training, self._meter
         run, clock, own_step = training.run, training.clock, training.job.arm.step
         progress, consumed, counted = clock.progress, clock.consumed, meter.count if meter else 0
-        loss = None
+        run._first_loss = None
         if own_step:
             own_step(run)
         else:
-            loss = self._default_step()
+            self._default_step()
+        loss: Tensor | None = run._first_loss
+        if loss is not None and training.curve_points_due:
+            # A loss left over from one of torch.func's transforms cannot be read.
+            with suppress(RuntimeError):
+                training.extend_curve(float(loss))
         taken = clock.consumed - consumed
         self._note_idleness(taken)
         clock.steps += 1
@@ -72,23 +78,21 @@ class Loop:
             self._meter.close()
         return self.training.finish("loop", self._gradient_evaluations, dead=dead)
 
-    def _default_step(self) -> Tensor:
+    def _default_step(self) -> None:
         run = self.training.run
         batch = run.take()
-        losses = []
 
         def closure() -> Tensor:
             run.optimizer.zero_grad()
-            losses.append(run.loss(batch))
-            losses[-1].backward()
-            return losses[-1]
+            loss = run.loss(batch)
+            loss.backward()
+            return loss
 
         if self.needs_closure:
             run.optimizer.step(closure)
         else:
             closure()
             run.optimizer.step()
-        return losses[0].detach()
 
     def _note_idleness(self, taken: int) -> None:
         self._idle_steps = 0 if taken else self._idle_steps + 1

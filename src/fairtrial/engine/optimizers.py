@@ -53,7 +53,8 @@ def build_schedulers(
 ) -> list[Any]:
     if arm.scheduler is None:
         return []
-    schedulers = [arm.scheduler(optimizer, cfg, total_steps) for optimizer in optimizers]
+    built = (arm.scheduler(optimizer, cfg, total_steps) for optimizer in optimizers)
+    schedulers = [scheduler for scheduler in built if scheduler is not None]
     for scheduler in schedulers:
         if isinstance(scheduler, ReduceLROnPlateau) or not hasattr(scheduler, "step"):
             raise InputError(

@@ -46,6 +46,7 @@ class Run:
         self._logged: dict[str, Series] = {}
         self._side_samples = 0
         self._in_own_loss = False
+        self._first_loss: Tensor | None = None
 
     @property
     def progress(self) -> float:
@@ -96,6 +97,8 @@ class Run:
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             got = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else repr(loss)
             raise InputError(f"A loss must be a tensor with one number in it, got {got}.")
+        if self._first_loss is None and not self._in_own_loss:
+            self._first_loss = loss.detach()
         return loss
 
     def log(self, **values: Any) -> None:

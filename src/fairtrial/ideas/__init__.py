@@ -3,8 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fairtrial.catalogue import IDEAS
-from fairtrial.errors import unknown
+from fairtrial.catalogue import builder
 from fairtrial.vocabulary import ProtocolName
 
 if TYPE_CHECKING:
@@ -51,10 +50,7 @@ def trial(
     protocol: ProtocolName = "fair",
 ) -> "Trial":
     """A built-in idea's trial: on its own track by default, and for `v1` as first reported."""
-    if name not in IDEAS:
-        raise unknown("idea", name, IDEAS)
-    module = import_module(f"fairtrial.ideas.{name.replace('-', '_')}.trial")
-    built: Trial = module.build(track=track, model=model, protocol=protocol)
+    built: Trial = builder("idea", name)(track=track, model=model, protocol=protocol)
     return built
 
 

@@ -1,13 +1,14 @@
 """Audits in the terminal: one in full, or many as a table."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from fairtrial.report.console import OUTCOME_STYLES, print_findings, print_verdict, printable, text
+from fairtrial.report.prose import outcome_counts
 from fairtrial.report.sentences import effect_sentence
+from fairtrial.report.tables import AUDIT_HEADER, audit_cells
 from fairtrial.result.audited import Audit
 from fairtrial.result.comparison import Comparison
 
@@ -27,33 +28,16 @@ def print_audit(console: Console, audit: Audit) -> None:
 
 def print_ranking(console: Console, audits: Sequence[Audit], fdr: float) -> None:
     """Padded by hand: Rich's tables measure every cell, which is slow for thousands of rows."""
-    names = [_one_line(audit.file) for audit in audits]
-    width = min(max(map(len, names)), 60)
-    header = _row(width, "outcome", "gain", "p", "q", "file", "findings")
+    width = min(max(len(_one_line(audit.file)) for audit in audits), 60)
+    header = _row(width, *AUDIT_HEADER)
     console.print(header, style="dim", soft_wrap=True)
-    for audit, name in zip(audits, names, strict=True):
-        p_value = audit.comparison.p_value if audit.comparison else None
-        codes = {
-            item.code + " (allowed)" * item.allowed: None
-            for item in audit.findings
-            if item.severity != "warning"
-        }
-        outcome = audit.outcome or "unreadable"
-        line = text(
-            _row(
-                width,
-                outcome,
-                "-" if audit.gain_pct is None else f"{audit.gain_pct:+.3g}%",
-                *("-" if value is None else f"{value:.2g}" for value in (p_value, audit.q_value)),
-                name,
-                _one_line(_cause(audit) or ", ".join(codes)),
-            )
-        )
+    for audit in audits:
+        outcome, *rest = map(_one_line, audit_cells(audit))
+        line = text(_row(width, outcome, *rest))
         line.stylize(OUTCOME_STYLES[audit.outcome] if audit.outcome else "bold", 0, len(outcome))
         console.print(line, soft_wrap=True)
-    counts = Counter(audit.outcome or "unreadable" for audit in audits)
     console.print(
-        f"\n{', '.join(f'{count:,} {outcome}' for outcome, count in counts.items())}. "
+        f"\n{outcome_counts(audits)} "
         f"Wins and losses are held to a false-discovery rate of {fdr:g}. "
         "Audit one file to see its evidence and warnings."
     )
@@ -62,10 +46,6 @@ def print_ranking(console: Console, audits: Sequence[Audit], fdr: float) -> None
 def _row(width: int, *cells: str) -> str:
     outcome, gain, p_value, q_value, file, findings = cells
     return f"{outcome:12} {gain:>9} {p_value:>7} {q_value:>7}  {file:{width}}  {findings}".rstrip()
-
-
-def _cause(audit: Audit) -> str:
-    return (audit.error or "").removeprefix(f"{audit.file} cannot be audited. ")
 
 
 def _one_line(value: str) -> str:

@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from fairtrial.report.page.document import Table as Cells
 from fairtrial.result.comparison import Finding
 from fairtrial.vocabulary import Outcome
 
@@ -45,12 +46,24 @@ def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> Table:
     return grid
 
 
+def print_table(console: Console, cells: Cells) -> None:
+    """A column called `outcome` is coloured."""
+    styles: dict[str, str] = {str(outcome): style for outcome, style in OUTCOME_STYLES.items()}
+    rows = [
+        [
+            text(cell, styles.get(cell, "") if title == "outcome" else "")
+            for title, cell in zip(cells.header, row, strict=True)
+        ]
+        for row in cells.rows
+    ]
+    console.print(table(cells.header, rows))
+
+
 def print_verdict(console: Console, outcome: Outcome, sentence: str) -> None:
     console.print(Text.assemble((outcome.upper(), OUTCOME_STYLES[outcome]), "  ", text(sentence)))
 
 
 def print_findings(console: Console, findings: Iterable[Finding]) -> None:
     for item in findings:
-        status = "allowed" if item.allowed else item.severity
-        console.print(text(f"{item.code} ({status})", _SEVERITY_STYLES[item.severity]))
+        console.print(text(f"{item.code} ({item.status})", _SEVERITY_STYLES[item.severity]))
         console.print(Padding(text(item.message), (0, 0, 0, 2), expand=False))

@@ -1,9 +1,13 @@
 """The sentences of a result that are written from its measurements."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from fairtrial.report.sentences import effect_sentence, number
+from fairtrial.result.audited import Audit
 from fairtrial.result.bench_report import BenchReport, Cfg, PredictionReport, Scores
+from fairtrial.result.compared import AcrossTasks, Estimate, Verdict
+from fairtrial.result.result import Result
 
 
 def settings_text(cfg: Cfg) -> str:
@@ -36,6 +40,66 @@ def prediction_text(prediction: PredictionReport) -> str:
         parts.append(f"{prediction.control} {number(prediction.control_value)}")
     status = "Confirmed" if prediction.confirmed else "Not confirmed"
     return f"{', '.join(parts)}. {status}: {prediction.reason}."
+
+
+def effect_sentences(report: BenchReport) -> list[str]:
+    sentences = [f"Effect: {effect_sentence(report.comparison)}."]
+    if report.protocol_notes.protocol == "v1":
+        sentences.append(f"By protocol v1's own rule: {report.comparison.verdict}.")
+    if report.replication:
+        sentences.append(f"On fresh seeds: {effect_sentence(report.replication.comparison)}.")
+    return sentences
+
+
+def design_sentences(result: Result) -> list[str]:
+    report, notes = result.bench_report, result.bench_report.protocol_notes
+    where = f" on {report.track} ({report.model}, {notes.device})" * (report.track != "external")
+    tuning = "no tuning"
+    if notes.tuning != "none":
+        tuning = f"{notes.tuning} tuning over {max(notes.trials.values())} settings an arm"
+    topped = f", the {notes.topped_up}'s topped up with re-draws" if notes.topped_up else ""
+    sentences = [
+        f"{result.name}{where}: {report.n_seeds} seeds, {tuning}{topped}; {notes.runs:,} runs."
+    ]
+    for side, values in report.logged.items():
+        if values:
+            means = ", ".join(f"{key} {number(value)}" for key, value in values.items())
+            sentences.append(f"The {side} logged, on average: {means}.")
+    return sentences + [
+        f"The {role} ran on the plain loop, because {use.reason}."
+        for role, use in notes.engines.items()
+        if use.reason
+    ]
+
+
+def wins_text(results: Sequence[Result]) -> str:
+    wins = sum(result.outcome == "better" for result in results)
+    return f"{wins} of {len(results)} trials are wins, each at the threshold that it needs."
+
+
+def outcome_counts(audits: Sequence[Audit]) -> str:
+    counts = Counter(audit.outcome or "unreadable" for audit in audits)
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()) + "."
+
+
+def means_text(verdict: Verdict) -> str:
+    return (
+        f"Means: baseline {number(verdict.baseline_mean)} (n = {verdict.n_baseline}), "
+        f"idea {number(verdict.idea_mean)} (n = {verdict.n_idea})"
+    )
+
+
+def across_tasks_sentences(across: AcrossTasks | None) -> list[str]:
+    def estimate(it: Estimate) -> str:
+        return f"{number(it.value)} ({number(it.ci[0])} to {number(it.ci[1])})"
+
+    if across is None:
+        return []
+    return [
+        f"Interquartile mean: baseline {estimate(across.baseline_iqm)}, "
+        f"idea {estimate(across.idea_iqm)}",
+        f"Probability of improvement: {estimate(across.probability_of_improvement)}",
+    ]
 
 
 def metrics(report: BenchReport) -> dict[str, str]:

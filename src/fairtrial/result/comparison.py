@@ -20,6 +20,10 @@ class Finding(Record):
     allowed: bool = False
     """Whoever ran the trial accepted this finding on purpose."""
 
+    @property
+    def status(self) -> str:
+        return "allowed" if self.allowed else self.severity
+
 
 class Comparison(Record):
     """Idea against baseline. A diverged score counts as the worst finite score of either arm."""

@@ -1,13 +1,23 @@
 """`result.json`."""
 
-from typing import Literal
+import math
+from typing import Any, Literal
 
 from pydantic import Field
 
-from fairtrial.result.base import Record
+from fairtrial.result.base import Number, Record
 from fairtrial.result.bench_report import BenchReport
 from fairtrial.result.comparison import Finding
-from fairtrial.vocabulary import Outcome
+from fairtrial.vocabulary import Outcome, Side
+
+
+class LearningCurve(Record):
+    """The quartiles over an arm's scored runs, at even intervals up to the end of training."""
+
+    measure: str
+    low: list[Number]
+    median: list[Number]
+    high: list[Number]
 
 
 class Result(Record):
@@ -35,4 +45,38 @@ class Result(Record):
     system_judged: bool
     environment: dict[str, str]
     """The versions that produced the scores."""
+    learning_curves: dict[Side, LearningCurve]
     bench_report: BenchReport
+
+    def scored_runs(self) -> list[dict[str, Any]]:
+        """A row for each arm on each seed: its test score (NaN if it diverged) and settings."""
+        report = self.bench_report
+        arms = {
+            "baseline": (report.baseline.full.per_seed, report.baseline.per_seed_cfg),
+            "idea": (report.idea.per_seed, report.idea.per_seed_cfg),
+        }
+        return [
+            {"trial": self.name, "track": report.track, "arm": arm, "seed": seed}
+            | {f"test_{report.metric}": math.nan if score is None else score}
+            | {f"config.{key}": value for key, value in cfg.items()}
+            for arm, columns in arms.items()
+            for seed, score, cfg in zip(report.protocol_notes.paired_seeds, *columns, strict=True)
+        ]
+
+    def to_dataframe(self) -> Any:
+        """`scored_runs` as a pandas frame. pandas is not installed with fairtrial."""
+        import pandas
+
+        return pandas.DataFrame(self.scored_runs())
+
+    def __repr__(self) -> str:
+        return f"Result(outcome={self.outcome!r}, verdict={self.verdict!r})"
+
+    def __str__(self) -> str:
+        return self.verdict
+
+    def _repr_html_(self) -> str:
+        from fairtrial.report.page.html import to_html
+        from fairtrial.report.page.of_trials import trials_page
+
+        return to_html(trials_page([self]), whole=False)

@@ -3,11 +3,10 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import import_module
 from numbers import Real
 from typing import Any
 
-from fairtrial.catalogue import TRACKS
+from fairtrial.catalogue import builder
 from fairtrial.errors import InputError, unknown
 from fairtrial.tracks.track import Track
 
@@ -20,15 +19,20 @@ class BuiltinTrack(Track):
 
 def track(name: str, **options: Any) -> Track:
     """A built-in track with other options, as in `track("tabular", n_train=2000, epochs=40)`."""
-    if name not in TRACKS:
-        raise unknown("track", name, TRACKS)
-    build = import_module(f"fairtrial.tracks.{name}").build
-    defaults = {key: each.default for key, each in inspect.signature(build).parameters.items()}
+    defaults = default_options(name)
     for key, value in options.items():
         if key not in defaults:
             raise unknown(f"option of track {name!r}:", key, defaults)
         _check_option(key, value, defaults[key])
-    return BuiltinTrack(**vars(build(**options)), options=options)
+    built = builder("track", name)(**options)
+    if not isinstance(built, Track):
+        raise InputError(f"The track {name!r} built a {type(built).__name__}, not an ft.Track.")
+    return BuiltinTrack(**vars(built) | {"name": name, "options": options})
+
+
+def default_options(name: str) -> dict[str, Any]:
+    parameters = inspect.signature(builder("track", name)).parameters
+    return {key: each.default for key, each in parameters.items()}
 
 
 def _check_option(key: str, value: Any, default: object) -> None:

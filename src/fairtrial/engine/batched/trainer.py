@@ -104,6 +104,10 @@ class BatchedTrainer:
             self._noise.each(self._step_own_optimizers)
             stack.reclaim_data()
         clock.steps += 1
+        if first.curve_points_due:
+            by_slot = losses.flatten().tolist()
+            for training, slot in zip(self._trainings, self._slots.used, strict=True):
+                training.extend_curve(by_slot[slot])
         if first.schedulers:
             for training in self._trainings:
                 training.follow_schedule()

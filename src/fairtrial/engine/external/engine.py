@@ -1,5 +1,6 @@
 """One call of the user's code for each run."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ from fairtrial.engine.external.command import run_command
 from fairtrial.engine.external.scores import as_number
 from fairtrial.engine.interface import Job
 from fairtrial.errors import InputError, user_code
-from fairtrial.runs import RunRecord, RunRequest, Series
+from fairtrial.runs import CURVE_POINTS, RunRecord, RunRequest, Series
 from fairtrial.streams import globals_seeded, stream_seed
 
 _COSTS = ("parameters", "samples", "gradient_evaluations", "seconds", "peak_memory_bytes")
@@ -59,5 +60,15 @@ def _record(reported: Any, where: str, seconds: float) -> RunRecord:
         single_score=len(given) == 1,
         digest=repr((val, test)),
         logged=logged,
+        curve=_curve(values.get("curve")),
         **{"seconds": seconds, **costs},
     )
+
+
+def _curve(reported: Any) -> tuple[float, ...]:
+    values = reported.tolist() if hasattr(reported, "tolist") else reported
+    if not isinstance(values, list | tuple) or len(values) < 2:
+        return ()
+    places = (math.ceil(len(values) * at / CURVE_POINTS) for at in range(1, CURVE_POINTS + 1))
+    numbers = (as_number(values[place - 1]) for place in places)
+    return tuple(math.nan if number is None else number for number in numbers)

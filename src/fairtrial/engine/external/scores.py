@@ -65,6 +65,7 @@ def pick_scores(rows: list[Row], output: Output, direction: Direction, where: st
     else:
         chosen = _best_row(rows, list(present.values()), output, direction, where)
     rest = {key: value for key, value in chosen.items() if key not in keys}
+    rest.setdefault("curve", [row[output.val] for row in rows if output.val in row])
     # Strict JSON writes a score that is not finite as null.
     return rest | {
         name: math.nan if chosen[key] is None else chosen[key] for name, key in present.items()

@@ -1,0 +1,163 @@
+"""The charts of a report. Each function returns none where there is nothing to draw."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from fairtrial.report.page.chart import Axis, Chart
+from fairtrial.report.page.document import Figure
+from fairtrial.report.prose import prediction_text
+from fairtrial.report.sentences import number
+from fairtrial.result.bench_report import BenchReport, Cfg, PredictionReport, SweepPoint
+from fairtrial.result.comparison import Comparison
+from fairtrial.result.result import LearningCurve
+from fairtrial.vocabulary import Direction, Side
+
+ARMS = {"baseline": "baseline", "idea": "idea"}
+
+
+def effect(
+    comparison: Comparison, direction: Direction | None, margin: float | None = None
+) -> list[Figure]:
+    delta, interval = comparison.delta_mean, comparison.ci
+    if delta is None or interval is None:
+        return []
+    differences = [each for each in comparison.per_seed_diffs or () if each is not None]
+    reach = margin or 0.0
+    side = {"lower": "left", "higher": "right", None: ""}[direction]
+    label = "idea - baseline" + (f" (the idea is better to the {side})" if side else "")
+    chart = Chart(Axis.around(label, [*interval, *differences, -reach, reach]))
+    chart.band(chart.x.low, interval[0], "excluded")
+    chart.band(interval[1], chart.x.high, "excluded")
+    chart.rule(0, "mark")
+    for end in (-reach, reach) if margin else ():
+        chart.rule(end, "mark dashed")
+    chart.line([(end, 0.68) for end in interval], "idea thick")
+    chart.dot(delta, 0.68, "idea", 6)
+    for at, difference in enumerate(differences):
+        chart.dot(difference, 0.14 + 0.09 * (at % 3), "faint", 2.5)
+    caption = (
+        f"The bar is the mean difference with its {100 * comparison.ci_level:.4g}% interval; "
+        f"the shaded values, below {number(interval[0], signed=True)} and above "
+        f"{number(interval[1], signed=True)}, are ruled out."
+    )
+    caption += " Small dots are single seeds." * bool(differences)
+    caption += " Dashes mark the margin." * bool(margin)
+    return [Figure("The effect", chart, caption)]
+
+
+def paired_seeds(report: BenchReport) -> list[Figure]:
+    seeds = report.protocol_notes.paired_seeds
+    arms = {"baseline": report.baseline.full.per_seed, "idea": report.idea.per_seed}
+    finite = [score for scores in arms.values() for score in scores if score is not None]
+    if not finite:
+        return []
+    chart = Chart(Axis.around("seed", seeds, whole=True), Axis.around(report.metric, finite), ARMS)
+    for seed, first, second in zip(seeds, *arms.values(), strict=True):
+        if first is not None and second is not None:
+            chart.line([(seed, first), (seed, second)], "faint")
+        for side, score in zip(arms, (first, second), strict=True):
+            if score is None:
+                chart.note(seed, chart.top, "x", side)
+            else:
+                chart.dot(seed, score, side)
+    caption = f"Test {report.metric}; {report.metric_direction}. A seed's arms share their data."
+    caption += " An x diverged." * (len(finite) < 2 * len(seeds))
+    return [Figure("The paired seeds", chart, caption)]
+
+
+def tuning(report: BenchReport) -> list[Figure]:
+    """One figure for each numeric setting that was searched."""
+    sweeps: dict[Side, list[SweepPoint]] = {
+        "baseline": [point for point in report.baseline.sweep if not point.draw],
+        "idea": [point for point in report.idea_sweep if not point.draw],
+    }
+    keys = {key: None for sweep in sweeps.values() for key in sweep[0].cfg if _searched(sweep, key)}
+    return [figure for key in keys for figure in _tuning_curve(report, sweeps, key)]
+
+
+def _searched(sweep: Sequence[SweepPoint], key: str) -> bool:
+    values = [point.cfg.get(key) for point in sweep]
+    return all(type(value) in (int, float) for value in values) and len(set(values)) > 1
+
+
+def _tuning_curve(
+    report: BenchReport, sweeps: Mapping[Side, list[SweepPoint]], key: str
+) -> list[Figure]:
+    on_test = report.protocol_notes.selection == "test"
+    best: dict[Side, Cfg] = {"baseline": report.baseline.best_cfg, "idea": report.idea.best_cfg}
+    pick = min if report.metric_direction == "lower is better" else max
+
+    def value(point: SweepPoint) -> float:
+        return float(str(point.cfg[key]))
+
+    curves: dict[Side, list[tuple[float, float | None, bool]]] = {}
+    for side, sweep in sweeps.items():
+        for x, alike in groupby(sorted(sweep, key=value), value) if _searched(sweep, key) else ():
+            points = list(alike)
+            scores = [point.mean if on_test else point.val_median for point in points]
+            score = pick((each for each in scores if each is not None), default=None)
+            curves.setdefault(side, []).append((x, score, any(it.diverged for it in points)))
+    finite = [y for curve in curves.values() for _, y, _ in curve if y is not None]
+    if not finite:
+        return []
+    xs = [x for curve in curves.values() for x, _, _ in curve]
+    chart = Chart(Axis.around(key, xs), Axis.around(report.metric, finite), ARMS)
+    for side, curve in curves.items():
+        for end in (curve[0], curve[-1]):
+            chart.rule(end[0], f"{side} dashed")
+        chart.line([(x, y) for x, y, _ in curve if y is not None], side)
+        for x, y, diverged in curve:
+            if y is not None:
+                chart.dot(x, y, side, 6.5 if x == best[side][key] else 2.5)
+            if diverged:
+                chart.note(x, chart.top, "x", side)
+    measure = "Mean test" if on_test else "Median validation"
+    caption = (
+        f"{measure} {report.metric} over seeds, at the best of any other settings. The large dots "
+        "are the best values, and dashes mark the ends of the search."
+    )
+    if any(diverged for curve in curves.values() for _, _, diverged in curve):
+        caption += " Runs diverged at each x."
+    return [Figure(f"Tuning {key}", chart, caption)]
+
+
+def learning(curves: Mapping[Side, LearningCurve]) -> list[Figure]:
+    spans = {
+        side: [
+            (100 * (at + 1) / len(curve.median), low, middle, high)
+            for at, (low, middle, high) in enumerate(
+                zip(curve.low, curve.median, curve.high, strict=True)
+            )
+            if low is not None and middle is not None and high is not None
+        ]
+        for side, curve in curves.items()
+    }
+    values = [value for span in spans.values() for point in span for value in point[1:]]
+    if not values:
+        return []
+    chart = Chart(Axis("% of training", 0, 100), Axis.around("", values), ARMS)
+    for side, span in spans.items():
+        outline = [(x, low) for x, low, _, _ in span] + [(x, high) for x, _, _, high in span[::-1]]
+        chart.area(outline, f"{side} band")
+        chart.line([(x, middle) for x, _, middle, _ in span], side)
+    measure = next(iter(curves.values())).measure
+    caption = f"Each arm's own {measure}: the median and the quartiles over the scored runs."
+    return [Figure("Learning curves", chart, caption)]
+
+
+def prediction(report: PredictionReport) -> list[Figure]:
+    if report.observed is None:
+        return []
+    values = [report.threshold, report.observed, *(report.interval or ()), report.control_value]
+    axis = Axis.around(report.key, [value for value in values if value is not None])
+    chart = Chart(axis, legend={"idea": "idea"})
+    failing = chart.x.high if report.bound == "at_most" else chart.x.low
+    chart.band(report.threshold, failing, "excluded")
+    chart.rule(report.threshold, "mark dashed")
+    chart.line([(end, 0.65) for end in report.interval or ()], "idea thick")
+    chart.dot(report.observed, 0.65, "idea", 6)
+    if report.control and report.control_value is not None:
+        chart.legend["baseline"] = report.control
+        chart.dot(report.control_value, 0.25, "baseline", 6)
+    gist = prediction_text(report)
+    return [Figure(report.name, chart, f"{gist} Shaded values fail.", gist)]
