@@ -34,17 +34,13 @@ class EveryTask(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         adapters = self.adapters
-        outputs: Tensor
-        if not self.routed:  # all masks are ones, so one pass serves every task
-            with adapters._masked(adapters.masks[0]):
-                outputs = adapters.model(x)
-            return outputs
-        if self.training:  # here, since a hook on every update would slow a batch of runs
+        if self.routed and self.training:  # here, since a hook on every update is slow in a batch
             adapters.step()
-        # The masks broadcast to a leading axis of tasks, so the layers before run only once.
-        with adapters._masked(adapters.masks[:, None]):
-            outputs = adapters.model(x)
-        return outputs.diagonal(dim1=0, dim2=2)
+        # Routed masks broadcast to a leading axis of tasks, so the layers before run only once.
+        # Unrouted ones are all alike, so one pass serves every task.
+        with adapters._masked(adapters.masks[:, None] if self.routed else adapters.masks[0]):
+            outputs: Tensor = adapters.model(x)
+        return outputs.diagonal(dim1=0, dim2=2) if self.routed else outputs
 
 
 def with_adapters(backbone: Backbone, name: str) -> Callable[[Any, Cfg], EveryTask]:
