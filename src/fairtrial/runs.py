@@ -65,12 +65,17 @@ class RunRecord:
     """The user's code reported one score, which stands as both `val` and `test`."""
     digest: str = ""
     """Equal for two runs exactly where they predict the same, bit for bit."""
+    start_digest: str = ""
+    """The same for the model's weights before training; only from the loop."""
+    noisy_evaluation: bool = False
+    """Asked twice, the trained model predicted two things; only checked on a repeated run."""
     constant_test: float | None = None
     """The test score of a constant predictor."""
     predicts_constant: bool = False
     parameters: float | None = None
     samples: float | None = None
     gradient_evaluations: float | None = None
+    updates: float | None = None
     seconds: float | None = None
     peak_memory_bytes: float | None = None
     logged: Mapping[str, Series] = field(default_factory=dict)

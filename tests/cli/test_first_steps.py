@@ -13,7 +13,7 @@ def test_a_starter_passes_its_check(call, kind):
     assert call("new", kind, "mine/idea.py")[0] == 0
     status, out, _ = call("check", "mine/idea.py", "--json")
     (report,) = json.loads(out)["trials"]
-    assert (status, report["mistakes"], report["runs"]) == (0, [], 2 * 7 * 16 + 6)
+    assert (status, report["mistakes"], report["runs"]) == (0, [], 2 * 7 * 16 + 7)
     assert report["seconds"] > 0
 
 

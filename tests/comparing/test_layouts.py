@@ -9,7 +9,8 @@ import pytest
 from scipy import stats
 
 import fairtrial as ft
-from fairtrial.comparing import api, names
+from fairtrial.comparing import api
+from fairtrial.meanings import direction_of
 from fairtrial.readers.load import read_table
 
 BASE = [0.612, 0.587, 0.664, 0.603, 0.631, 0.598, 0.642]
@@ -210,7 +211,7 @@ def test_ambiguity_and_mistakes_are_named(save, text, options, message):
     ],
 )
 def test_direction_is_inferred_only_from_clear_names(metric, direction):
-    assert names.direction_of(metric) == direction
+    assert direction_of(metric) == direction
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="the public data files are absent")

@@ -38,7 +38,7 @@ def gated(hidden_decay):
 def test_an_honest_idea_raises_nothing():
     result = run(gated(0).but(space={"gate": 0.01}, off={"gate": 0}))
     assert codes(result) <= {"outlier_seeds"}
-    assert result.bench_report.protocol_notes.runs <= 2 * 6 * 14 + 6
+    assert result.bench_report.protocol_notes.runs <= 2 * 6 * 14 + 7
     for cost in result.bench_report.cost.values():
         assert (cost.parameters, cost.samples, cost.gradient_evaluations) == (4929, 256, 256)
         assert cost.samples_per_second == pytest.approx(256 / cost.seconds)
@@ -140,9 +140,17 @@ def adam(params, cfg):
     return torch.optim.Adam(params, lr=cfg["lr"])
 
 
+def in_quarters(run):
+    for quarter in zip(*(part.chunk(4) for part in run.take()), strict=True):
+        run.optimizer.zero_grad()
+        run.loss(quarter).backward()
+        run.optimizer.step()
+
+
 BOUGHT = {
     "tripled epochs": (ft.Arm(space={"epochs": 12}), None, "unequal_budget"),
     "smaller batch": (ft.Arm(space={"batch": 8}), None, "unequal_budget"),
+    "smaller batch in a step": (ft.Arm(step=in_quarters), None, "unequal_budget"),
     "wider model": (ft.Arm(space={"width": 64}), ft.Arm(space={"width": 4}), "parameter_mismatch"),
     "fixed rate": (ft.Arm(space=RATES), ft.Arm(space={"lr": 2e-3}), "untuned_baseline"),
     "ignored rate": (
@@ -235,3 +243,59 @@ def test_arms_that_ignore_their_seed_are_one_run_repeated():
     result = ft.run(ft.Trial(baseline=baseline, idea=idea))
     assert (result.outcome, "duplicate_runs" in codes(result)) == ("inconclusive", True)
     assert "duplicate_runs" not in codes(ft.run(trial_with_gain(0.1)))
+
+
+def test_tuning_does_not_hide_that_an_arm_ignores_its_seed():
+    fixed = ft.Arm(train=lambda cfg, seed: surface(cfg, 0, gain=0.5))
+    result = ft.run(ft.Trial(baseline=ft.Arm(train=surface, space=RATES), idea=fixed))
+    assert len(set(result.bench_report.idea.per_seed)) == 16
+    assert (result.outcome, "duplicate_runs" in codes(result)) == ("inconclusive", True)
+
+
+def test_small_batches_in_a_step_are_fair_if_the_baseline_may_have_them():
+    baseline = ft.Arm(space={"batch": ft.choice(8, 32)})
+    result = run(ft.Arm(step=in_quarters, space={"batch": 32}), baseline, seeds=2)
+    assert not any("updates" in it.message and it.bars == ["idea"] for it in result.findings)
+
+
+@pytest.mark.parametrize("key", ["n_epochs", "num_train_epochs", "max_steps", "max_iter"])
+def test_longer_training_is_seen_under_its_usual_names(key):
+    def train(cfg, seed):
+        return surface(cfg, seed, gain=cfg[key] / 100)
+
+    baseline = ft.Arm(train=train, space={**RATES, key: 10})
+    result = ft.run(ft.Trial(baseline=baseline, idea=ft.Arm(space={key: 30})))
+    assert (result.outcome, "unequal_budget" in codes(result)) == ("inconclusive", True)
+
+
+def test_an_idea_that_resumes_from_earlier_runs_cannot_win():
+    saved = {}
+
+    def resumed(spec, cfg):
+        model = ft.build_model("mlp_tiny", spec)
+        model.load_state_dict(saved, strict=False)
+        return model
+
+    save = ft.every(1.0, lambda run: saved.update(run.model.state_dict()))
+    result = run(ft.Arm(model=resumed, hooks=[save]), engine="loop")
+    assert (result.outcome != "better", severity(result, "carried_state")) == (True, "blocks")
+
+
+def test_dropout_left_on_in_evaluation_is_flagged():
+    class Careless(nn.Linear):
+        def forward(self, x):
+            return super().forward(nn.functional.dropout(x, 0.1))
+
+    result = run(
+        ft.Arm(model=lambda s, c: nn.Linear(10, 1)),
+        ft.Arm(model=lambda s, c: Careless(10, 1)),
+        seeds=2,
+    )
+    assert [it.message[:20] for it in result.findings if it.code == "nondeterministic"] == [
+        "The baseline's train"
+    ]
+
+
+def test_a_baseline_with_no_score_at_all_cannot_be_beaten():
+    broken = ft.Arm(train=lambda cfg, seed: {"val": seed, "test": float("nan")})
+    assert ft.run(ft.Trial(baseline=broken, idea=ft.Arm(train=surface))).outcome == "inconclusive"

@@ -43,7 +43,7 @@ def test_one_score_needs_tuning_once():
     assert ft.run(trial, tuning="once").outcome == "better"
 
 
-@pytest.mark.parametrize(("budget", "tuning"), [(76, "once"), (120, "pilot"), (400, "pilot")])
+@pytest.mark.parametrize(("budget", "tuning"), [(77, "once"), (120, "pilot"), (400, "pilot")])
 def test_a_budget_of_runs_is_used_and_kept(budget, tuning, capsys):
     trial, calls = counted(trial_with_gain(0.2))
     result = ft.run(trial, budget=budget)
@@ -106,7 +106,7 @@ def test_one_baseline_is_trained_once_for_all_ideas():
 
     baseline = ft.Arm(train=train, space=RATES)
     ft.run_all([replace(trial_with_gain(it), baseline=baseline) for it in (0.1, 0.2, 0.3)], seeds=6)
-    assert next(calls) == 5 * 6 + 1
+    assert next(calls) == 5 * 6 + 2  # with a repeat, and a check of the seed
 
 
 def test_a_margin_decides_between_better_and_equivalent():

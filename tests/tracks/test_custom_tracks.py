@@ -25,6 +25,12 @@ def test_arrays_are_split_afresh_with_every_class_in_proportion():
     assert rows(track.data(0)[2]) != rows(track.data(1)[2])
 
 
+def test_one_hot_rows_are_classes():
+    track = ft.Track.from_arrays(X, np.eye(4)[np.arange(100) // 25], task="classification")
+    test = track.data(0)[2]
+    assert test.y.tolist() == ((100 * test.x[:, 0]).round() // 25).tolist()
+
+
 def test_ordered_arrays_are_tested_on_their_end():
     train, _, test = ft.Track.from_arrays(X, X[:, 0], ordered=True).data(4)
     assert (rows(train), rows(test)) == (set(range(60)), set(range(80, 100)))
@@ -116,6 +122,9 @@ MISTAKES = {
     "NaN or None": lambda: ft.Track.from_arrays(X[:3], ["a", None, "b"]),
     "100 inputs but 30 targets": lambda: ft.Track.from_arrays(X, X[:30]),
     "classes or amounts": lambda: ft.Track.from_arrays(X, np.arange(100)),
+    "an output for each class": lambda: ft.Track.from_arrays(
+        X, X > 0.5, loss=print, metric="accuracy", output_size=1
+    ),
     "only one class": lambda: ft.Track.from_arrays(X, ["a"] * 100),
     "too few to train on": lambda: ft.Track.from_arrays(X[:3], X[:3]),
     "not an array of numbers": lambda: ft.Track.from_arrays([["a"]] * 100, X),

@@ -25,12 +25,23 @@ def test_a_command_replaces_an_inherited_train():
     assert (arm.train, arm.space) == (None, RATES)
 
 
+@pytest.mark.parametrize(
+    ("name", "given", "direction"),
+    [("val_acc", None, "higher"), ("val_loss", None, "lower"), ("val_acc", "lower", "lower")],
+)
+def test_a_scores_name_implies_its_direction(name, given, direction):
+    arm = ft.Arm(command=["run", "{seed}"], output=ft.Output(val=name))
+    trial = ft.Trial(baseline=arm, idea=ft.Arm(), direction=given)
+    assert set_up(trial, Settings()).rules.direction == direction
+
+
 OWN = ft.Arm(train=surface)
 MISTAKES = {
     "space is empty": lambda: ft.Arm(space={}),
     r"choice\(\) is empty": lambda: ft.choice(),
     "0 < low <= high": lambda: ft.log(0.1, 0.01),
     "within its limits": lambda: ft.log(0.01, 0.1, max=0.05),
+    "go on doubling": lambda: ft.Arm(space={"epochs": ft.log(2, 8)}),
     "is the list": lambda: ft.Arm(space={"lr": [0.1, 0.2]}),
     "cannot hold 'seed'": lambda: ft.Arm(space={"seed": 1}),
     "not the class Adam": lambda: ft.Arm(optimizer=torch.optim.Adam),

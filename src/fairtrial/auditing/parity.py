@@ -5,15 +5,13 @@ from itertools import accumulate
 
 from fairtrial.auditing.arithmetic import FLOAT32_NOISE
 from fairtrial.auditing.pairs import finite_scores, score_rounding
-from fairtrial.auditing.search import chosen_point, rate_key, shown
+from fairtrial.auditing.search import chosen_point, shown
 from fairtrial.checks.budget import larger_side, parameter_mismatch
 from fairtrial.checks.codes import BOTH, finding, other
+from fairtrial.meanings import is_batch_size, is_length, rate_key
 from fairtrial.readers.reports_model import ArmReport, Report
 from fairtrial.result.comparison import Finding
 from fairtrial.vocabulary import Side
-
-_LENGTH_KEYS = ("epochs", "steps")
-_BATCH_KEYS = ("batch", "batch_size")
 
 
 def parity_findings(report: Report) -> Iterator[Finding]:
@@ -99,17 +97,17 @@ def _unequal_tuning(report: Report, leaked: dict[Side, int]) -> Iterator[Finding
 def _unoffered_settings(report: Report) -> Iterator[Finding]:
     work = [arm.costs["gradient_evaluations"] for arm in report.arms.values()]
     # At equal compute, the cheaper arm trains for longer on purpose.
-    lengths = _LENGTH_KEYS if None in work or larger_side(*work) else ()
+    lengths_count = None in work or larger_side(*work) is not None
     for side, arm in report.arms.items():
         alone = {}
         for key, value in arm.best_cfg.items():
-            if key.lower() not in (*lengths, *_BATCH_KEYS):
+            if not (is_batch_size(key) or (lengths_count and is_length(key))):
                 continue
             offered = _offered(report.arms[other(side)], key)
             # Where a fair run searched over the setting, only the run knows how far it could go.
             if not offered or value in offered or (report.is_fair and len(offered) > 1):
                 continue
-            if key.lower() in _BATCH_KEYS or _exceeds(value, offered):
+            if is_batch_size(key) or _exceeds(value, offered):
                 alone[key] = value
         if alone:
             message = (
@@ -121,7 +119,7 @@ def _unoffered_settings(report: Report) -> Iterator[Finding]:
 
 def _unequal_cost(report: Report) -> Iterator[Finding]:
     baseline, idea = report.arms["baseline"], report.arms["idea"]
-    for key in _LENGTH_KEYS:
+    for key in filter(is_length, idea.best_cfg):
         if len(offered := _offered(idea, key)) > 1 and offered == _offered(baseline, key):
             return  # the arm that chose to train for longer did so fairly
     key = "samples" if idea.costs["gradient_evaluations"] is None else "gradient_evaluations"

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterator
 
 from fairtrial.checks.codes import finding, other
+from fairtrial.meanings import rate_key
 from fairtrial.readers.reports_model import ArmReport, Cfg, Notes, Point, Report
 from fairtrial.result.comparison import Finding
 from fairtrial.vocabulary import Side, loss_sign
-
-_RATES = ("lr", "learning_rate")
 
 
 def search_findings(report: Report) -> Iterator[Finding]:
@@ -37,10 +36,6 @@ def chosen_point(report: Report, side: Side) -> Point | None:
     if not arm.best_cfg or (best and _agree(best.cfg, arm.best_cfg)):
         return best
     return next((point for point in arm.sweep if _agree(point.cfg, arm.best_cfg)), None)
-
-
-def rate_key(cfg: Cfg) -> str | None:
-    return next((key for key in cfg if key.strip().lower() in _RATES), None)
 
 
 def shown(cfg: Cfg) -> str:

@@ -23,6 +23,7 @@ SEVERITIES: dict[str, Severity] = {
     "diverged": "blocks",
     "missing_scores": "blocks",
     "duplicate_runs": "blocks",
+    "carried_state": "blocks",
     "not_replicated": "blocks",
     "unequal_spread": "blocks",
     "multiple_testing": "blocks",

@@ -216,7 +216,14 @@ def _diverged(raw: list[Floats], labels: Sequence[object] | None) -> list[Findin
                 f"counts as the worst finite score seen, and the {side} cannot win. "
                 "Make it stable, then run again."
             )
-            found.append(finding("diverged", message, bars=[side]))
+            # With no score at all, any difference would be made of the other arm's scores.
+            found.append(
+                finding(
+                    "diverged",
+                    message,
+                    bars=BOTH if side == "baseline" and len(failed) == len(scores) else [side],
+                )
+            )
     return found
 
 

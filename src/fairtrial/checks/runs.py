@@ -1,18 +1,18 @@
 """What the scored runs themselves say against a comparison."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 
 import numpy as np
 
-from fairtrial.checks.budget import larger_side, parameter_mismatch
+from fairtrial.checks.budget import TOLERANCE, larger_side, parameter_mismatch
 from fairtrial.checks.codes import BOTH, finding, other
+from fairtrial.meanings import is_batch_size, is_length
 from fairtrial.result.comparison import Finding
 from fairtrial.runs import Cfg, RunRecord
 from fairtrial.trial.space import Log, Space, offered
 from fairtrial.vocabulary import Direction, Side, loss_sign
 
-_LENGTH_KEYS = ("epochs", "steps")
-_BATCH_KEYS = ("batch", "batch_size")
 _COSTS = {"gradient_evaluations": "gradient evaluations", "samples": "samples"}
 _ADVICE = (
     "Compare at equal cost with --equal-compute, or accept the cost with --allow unequal_budget."
@@ -53,17 +53,6 @@ def unequal_parameters(records: Mapping[str, Sequence[RunRecord]]) -> list[Findi
     return parameter_mismatch(*(mean_of(records[side], "parameters") for side in BOTH))
 
 
-def repeated_scores(records: Mapping[str, Sequence[RunRecord]]) -> list[Finding]:
-    scores = [{record.test for record in records[side]} for side in BOTH]
-    if len(records["idea"]) < 2 or max(map(len, scores)) > 1 or scores[0] == scores[1]:
-        return []
-    message = (
-        f"Each arm gave one and the same score on all {len(records['idea'])} seeds, so they are "
-        "one run repeated. Make the seed decide the data split and the initialisation."
-    )
-    return [finding("duplicate_runs", message, bars=BOTH)]
-
-
 def unequal_budget(
     spaces: Mapping[str, Space],
     cfgs: Mapping[str, Sequence[Cfg]],
@@ -96,10 +85,37 @@ def unequal_budget(
     return found
 
 
+def extra_updates(
+    side: Side,
+    spaces: Mapping[str, Space],
+    cfgs: Mapping[str, Sequence[Cfg]],
+    records: Mapping[str, Sequence[RunRecord]],
+) -> list[Finding]:
+    """An arm with its own step can cut the batch small without declaring it."""
+    rival = other(side)
+    space, most = spaces[rival], 0.0
+    for cfg, record in zip(cfgs[rival], records[rival], strict=True):
+        longer = (
+            1 if isinstance(space["epochs"], Log) else max(offered(space["epochs"])) / cfg["epochs"]
+        )
+        most = max(
+            most, (record.updates or 0) * longer * cfg["batch"] / min(offered(space["batch"]))
+        )
+    made = mean_of(records[side], "updates")
+    if made is None or made <= (1 + TOLERANCE) * most:
+        return []
+    message = (
+        f"The {side}'s step makes {made:,.0f} updates, and the {rival} could make about "
+        f"{most:,.0f} at most, so it trains on smaller batches. Offer the {rival} that batch size "
+        "with ft.choice, or accept the difference with --allow unequal_budget."
+    )
+    return [finding("unequal_budget", message, bars=[side])]
+
+
 def _unoffered_length(
     spaces: Mapping[str, Space], cfgs: Mapping[str, Sequence[Cfg]]
 ) -> list[Finding]:
-    for key in _shared(spaces, _LENGTH_KEYS):
+    for key in _shared(spaces, is_length):
         for side in BOTH:
             offer = spaces[other(side)][key]
             most = offer.max if isinstance(offer, Log) else max(offered(offer))
@@ -115,7 +131,7 @@ def _unoffered_length(
 def _unoffered_batch(
     spaces: Mapping[str, Space], cfgs: Mapping[str, Sequence[Cfg]]
 ) -> list[Finding]:
-    for key in _shared(spaces, _BATCH_KEYS):
+    for key in _shared(spaces, is_batch_size):
         offers = {side: offered(spaces[side][key]) for side in BOTH}
         favoured: list[Side] = [
             side
@@ -134,5 +150,10 @@ def _unoffered_batch(
     return []
 
 
-def _shared(spaces: Mapping[str, Space], keys: Sequence[str]) -> list[str]:
-    return [key for key in keys if all(key in spaces[side] for side in BOTH)]
+def _shared(spaces: Mapping[str, Space], is_kind: Callable[[str], bool]) -> list[str]:
+    """The keys of one kind for which both arms have numbers."""
+    return [
+        key
+        for key in filter(is_kind, spaces["baseline"])
+        if all(isinstance(it, Real | Log) for side in BOTH for it in offered(spaces[side].get(key)))
+    ]

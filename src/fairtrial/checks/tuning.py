@@ -5,11 +5,12 @@ from numbers import Real
 import numpy as np
 
 from fairtrial.checks.codes import BOTH, finding, other
+from fairtrial.meanings import rate_key
 from fairtrial.protocol.search import Edge
 from fairtrial.protocol.sweep import Floats, Sweep
 from fairtrial.protocol.tuning import Tuned
 from fairtrial.result.comparison import Finding
-from fairtrial.trial.space import is_tuned, offered, rate_key
+from fairtrial.trial.space import is_tuned, offered
 from fairtrial.vocabulary import Side
 
 # A listed rate's neighbours may be this far off before the list counts as no tuning at all.

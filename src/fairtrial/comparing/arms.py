@@ -5,7 +5,8 @@ from pathlib import Path
 from fairtrial.comparing import names
 from fairtrial.comparing.request import Request
 from fairtrial.errors import InputError, unknown
-from fairtrial.readers.cells import identity, listed, quoted, words
+from fairtrial.meanings import plain, words
+from fairtrial.readers.cells import identity, listed, quoted
 
 MOST_IDEAS = 1_000
 
@@ -46,7 +47,7 @@ def _infer_baseline(arms: list[str], first_is_baseline: bool) -> str:
     # Order does not overrule a later name that hints at being the baseline.
     in_order = first_is_baseline and not any("baseline" in own[arm] for arm in arms[1:])
     for candidates in (
-        [arm for arm in arms if names.plain(arm) == "baseline"],
+        [arm for arm in arms if plain(arm) == "baseline"],
         [arm for arm in arms if names.is_baseline(arm) or names.is_baseline(own[arm])],
         [arm for arm in arms if not names.is_idea(own[arm])],
         arms[:1] if in_order else [],

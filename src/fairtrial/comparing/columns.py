@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from fairtrial.comparing import names
 from fairtrial.comparing.request import Request
 from fairtrial.errors import InputError
+from fairtrial.meanings import plain
 from fairtrial.readers.cells import identity, is_missing, listed, quoted
 from fairtrial.readers.number_forms import looks_numeric
 from fairtrial.readers.table import Table
@@ -38,7 +39,7 @@ def find_column(table: Table, name: str) -> str | None:
     """The column of that name, with or without a tracker's prefix."""
     if (column := table.find(name)) is not None:
         return column
-    matches = [column for column in table.columns if names.bare(column) == names.plain(name)]
+    matches = [column for column in table.columns if names.bare(column) == plain(name)]
     return matches[0] if len(matches) == 1 else None
 
 
@@ -128,6 +129,8 @@ def metric_column(table: Table, request: Request, arm: str, taken: set[str | Non
     ]
     candidates = measured or numeric
     if not candidates:
+        for column in filter(names.is_metric, table.columns):
+            table.numbers(column)  # names the first cell that is no number
         raise InputError(
             f"{table.name} has no column of scores. Its columns: {listed(table.columns)}."
         )

@@ -8,6 +8,7 @@ from fairtrial.comparing.arms import choose_arms, match_arm
 from fairtrial.comparing.filters import Condition, keep_rows, parse_condition
 from fairtrial.comparing.request import Request
 from fairtrial.errors import InputError
+from fairtrial.meanings import direction_of
 from fairtrial.readers.cells import listed, quoted, to_number
 from fairtrial.readers.footer import names_a_statistic
 from fairtrial.readers.header import is_unnamed
@@ -53,7 +54,7 @@ def lay_out(table: Table, request: Request) -> tuple[Layout, list[Finding]]:
 
 def find_direction(layout: Layout, request: Request) -> tuple[Direction, list[str]]:
     """Which way is better, and notes on how that is known."""
-    implied = names.direction_of(layout.metric) if layout.metric else None
+    implied = direction_of(layout.metric) if layout.metric else None
     subject = quoted(layout.metric) if layout.metric else "these scores"
     if request.direction is not None:
         clash = f"--direction {request.direction} is used, though {subject} suggests {implied}."
@@ -210,10 +211,18 @@ def _filtered_on_scores(conditions: list[Condition], layout: Layout) -> list[Fin
     return [
         finding(
             "selection_leak",
-            f"--where {condition.text} chooses runs by the scores that they are judged on. "
+            f"--where {condition.text} chooses runs by how well they did. "
             "Leave it out: a bad run is part of the result.",
             bars=BOTH,
         )
         for condition in conditions
-        if condition.column in judged | {layout.score}
+        if condition.column in judged | {layout.score} or _is_measured(condition.column, layout)
     ]
+
+
+def _is_measured(column: str, layout: Layout) -> bool:
+    """A sibling of the metric, such as the validation loss, picks the same lucky runs."""
+    cells = layout.table.columns.get(column, [])
+    return (
+        names.is_metric(column) and not names.is_bookkeeping(column) and columns.is_numeric(cells)
+    )

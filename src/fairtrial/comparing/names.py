@@ -2,72 +2,55 @@
 
 import re
 
-from fairtrial.readers.cells import words
+from fairtrial.meanings import (
+    HIGHER,
+    LOWER,
+    any_of,
+    is_batch_size,
+    is_length,
+    is_rate,
+    plain,
+    words,
+)
 from fairtrial.readers.header import is_unnamed
-from fairtrial.vocabulary import Direction
 
 FILE = "file"
 """The column that tells stacked files apart."""
 
 
-def _any_of(options: str) -> re.Pattern[str]:
-    """A pattern for whole words, in a name whose words are joined by spaces."""
-    return re.compile(rf"\b(?:{options})\b")
-
-
 # MLflow, Optuna, Ray Tune and Weights & Biases prefix their columns.
 _PREFIX = re.compile(r"^(?:metrics|summary|tags(?: mlflow)?|user attrs|data|info) (?=.)")
 _SETTING_PREFIX = re.compile(r"^(?:data )?(?:params?|config|cfg|hparams?|hp|args) (?=.)")
-_ARM = _any_of(
+_ARM = any_of(
     "(?:arm|method|variant|algorithm|algo|model|condition|configuration|config|optimi[sz]er|group|"
     "system|approach|treatment|experiment|agent|arch|architecture|setting|key)(?: name| type)?|"
     "(?:run )?name"
 )
-_SEED = _any_of(r"(?:\w+ )*seeds?(?: id| no| number)?|random state|pair(?: id)?|subject|fold")
-_TASK = _any_of("(?:task|data ?set|env|environment|game|benchmark|track|problem)(?: name| id)?")
-_RUN_LABEL = _any_of(
-    r"(?:run|trial|rep|repeat|replicate)(?: id| no| number)?|number|(?:\w+ )?u?uid"
-)
-_STATUS = _any_of("(?:run )?(?:state|status)")
-_BOOKKEEPING = _any_of(
+_SEED = any_of(r"(?:\w+ )*seeds?(?: id| no| number)?|random state|pair(?: id)?|subject|fold")
+_TASK = any_of("(?:task|data ?set|env|environment|game|benchmark|track|problem)(?: name| id)?")
+_RUN_LABEL = any_of(r"(?:run|trial|rep|repeat|replicate)(?: id| no| number)?|number|(?:\w+ )?u?uid")
+_STATUS = any_of("(?:run )?(?:state|status)")
+_BOOKKEEPING = any_of(
     "id|index|idx|(?:run )?name|notes?|comments?|remarks?|description|user|author|owner|tags?|"
     "sweep|runtime|duration|source (?:name|type)|(?:start|end|create) time|job type|unnamed.*|"
     "(?:system attrs|mlflow|wandb) .*|"
     "(?:.* )?(?:date|datetime|timestamp|created|updated|hostname)(?: .*)?|"
     "(?:.* )?(?:uri|url|path|dir|host|gpu|device|node|machine|commit|hash|checkpoint|id)"
 )
-_PROGRESS = _any_of(r"(?:\w+ )?(?:epoch|step|iter|iteration|episode|timestep|round)")
-_BUDGET = _any_of(
-    "(?:(?:n|num|max|total|train|training) )*(?:epochs|steps|iters|iterations|timesteps|tokens)"
+_PROGRESS = any_of(r"(?:\w+ )?(?:epoch|step|iter|iteration|episode|timestep|round)")
+_SIZE = any_of(
+    "(?:(?:n|num|total|trainable) )*(?:params|parameters)(?: [kmb])?|param(?:eter)? count"
 )
-_SIZE = _any_of("(?:(?:n|num|total|trainable) )*(?:params|parameters)|param(?:eter)? count")
-_SETTING = _any_of(
+_SETTING = any_of(
     "lr|learning rate|batch|batchsize|bs|wd|decay|momentum|dropout|warmup|hidden|layers|depth|"
     "width|rank|beta[12]?|gamma|alpha|lambda|eps|epsilon|temperature|scheduler|schedule|"
     "activation|split|phase|stage|weight|coef|smoothing|size|dim"
 )
-_LOWER = _any_of(
-    "loss|losses|error|errors|err|r?mse|mae|s?mape|rmsle|nll|logloss|entropy loss|cross entropy|"
-    "perplexity|ppl|wer|cer|fid|lpips|latency|time|seconds|runtime|duration|regret|bpc|bpb|ece|"
-    "brier|cost|memory|failures?"
-)
-_HIGHER = _any_of(
-    "accuracy|accuracies|acc[15]?|f1|auc|auroc|auprc|precision|recall|rewards?|returns?|bleu|"
-    "rouge[12l]?|r2|psnr|ssim|m?iou|dice|map|ndcg|mrr|success|throughput|mcc|exact match|win rate"
-)
-_REVERSING = _any_of(
-    "neg|negative|negated|minus|inv|inverse|reduction|drop|decrease|improvement|gain|delta|diff|"
-    "gap|saved|per|to|until|non|not|std|var|variance"
-)
-_GENERIC_SCORE = _any_of("scores?|values?|results?|metric|performance|objective")
-_SPLIT = _any_of("train|training|val|valid|validation|dev|test|eval")
-_BASELINE = _any_of("baselines?|base line|base|control|vanilla|reference|ref|default|original|none")
-_IDEA = _any_of("idea|ours|proposed|treatment|candidate|new")
+_GENERIC_SCORE = any_of("scores?|values?|results?|metric|performance|objective")
+_SPLIT = any_of("train|training|val|valid|validation|dev|test|eval")
+_BASELINE = any_of("baselines?|base line|base|control|vanilla|reference|ref|default|original|none")
+_IDEA = any_of("idea|ours|proposed|treatment|candidate|new")
 _NUMBERED_RUN = re.compile(r"(seed|run|trial|rep|fold|s)? ?(\d+)")
-
-
-def plain(name: str) -> str:
-    return " ".join(words(name))
 
 
 def bare(column: str) -> str:
@@ -113,11 +96,23 @@ def is_progress(column: str) -> bool:
 
 
 def is_budget(column: str) -> bool:
-    return _BUDGET.fullmatch(bare(column)) is not None
+    return is_length(bare(column))
+
+
+def is_batch(column: str) -> bool:
+    return is_batch_size(bare(column))
+
+
+def is_learning_rate(column: str) -> bool:
+    return is_rate(bare(column))
+
+
+def is_split(column: str) -> bool:
+    return bare(column) in ("split", "phase", "stage", "subset")
 
 
 def is_size(column: str) -> bool:
-    return _SIZE.fullmatch(bare(column)) is not None
+    return any(_SIZE.fullmatch(name) for name in (bare(column), plain(column)))
 
 
 def is_setting(column: str) -> bool:
@@ -132,22 +127,13 @@ def is_metric(column: str) -> bool:
     name = plain(column)
     if _SETTING_PREFIX.match(name) or re.search(r"\b(weight|coef|fn|type)$", name):
         return False
-    return any(pattern.search(name) for pattern in (_LOWER, _HIGHER, _GENERIC_SCORE))
-
-
-def direction_of(metric: str) -> Direction | None:
-    """Which way is better, where the name leaves no doubt."""
-    name = plain(metric)
-    lower, higher = _LOWER.search(name), _HIGHER.search(name)
-    if _REVERSING.search(name) or re.match(r"\s*(1|100)?\s*-", metric) or (lower and higher):
-        return None
-    return "lower" if lower else "higher" if higher else None
+    return any(pattern.search(name) for pattern in (LOWER, HIGHER, _GENERIC_SCORE))
 
 
 def metric_words(column: str) -> str:
     """The part of a name that says what was measured: `adam_test_loss` gives `test loss`."""
     name = plain(column)
-    found = [match for kind in (_SPLIT, _LOWER, _HIGHER) for match in kind.findall(name)]
+    found = [match for kind in (_SPLIT, LOWER, HIGHER) for match in kind.findall(name)]
     return " ".join(found)
 
 

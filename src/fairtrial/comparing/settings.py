@@ -1,6 +1,6 @@
 """What the other columns reveal: pooled hyperparameters, unequal budgets and sizes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fairtrial.checks.budget import larger_side
 from fairtrial.checks.codes import BOTH, finding
@@ -11,6 +11,9 @@ from fairtrial.comparing.runs import ArmRuns, Runs
 from fairtrial.errors import InputError
 from fairtrial.readers.cells import listed, quoted, to_number
 from fairtrial.result.comparison import Finding
+from fairtrial.vocabulary import Side
+
+_FACTORS = {"k": 1e3, "m": 1e6, "b": 1e9}
 
 
 class Settings:
@@ -82,19 +85,40 @@ class Settings:
 
     def _unequal(self, arms: tuple[str, str]) -> Iterator[Finding]:
         for column, cells in self._columns.items():
-            if not (names.is_budget(column) or names.is_size(column)):
-                continue
             first, second = (_values(self._runs[arm], cells) for arm in arms)
-            if len(first) != 1 or len(second) != 1:
+            if len(first) != 1 or len(second) != 1 or first == second:
                 continue
-            if larger := larger_side(to_number(first[0]), to_number(second[0])):
-                code = "unequal_budget" if names.is_budget(column) else "parameter_mismatch"
+            code, bars = _inequality(column, first[0], second[0])
+            if bars:
+                favours = f"may favour the {bars[0]}" if len(bars) == 1 else "may decide the result"
                 message = (
                     f"Column {quoted(column)} is {first[0]} for {arms[0]} and {second[0]} for "
-                    f"{arms[1]}, which alone may favour the {larger}. Match them within 5%, "
-                    f"or accept the difference with --allow {code}."
+                    f"{arms[1]}, which alone {favours}. Match them, or accept the difference "
+                    f"with --allow {code}."
                 )
-                yield finding(code, message, bars=[larger])
+                yield finding(code, message, bars=bars)
+
+
+def _inequality(column: str, baseline: str, idea: str) -> tuple[str, Sequence[Side]]:
+    """The finding for two different values of a column, and the arms that it bars."""
+    if names.is_split(column):
+        return "mixed_settings", BOTH
+    if names.is_batch(column):
+        return "unequal_budget", BOTH
+    code = "parameter_mismatch" if names.is_size(column) else "unequal_budget"
+    if not (names.is_size(column) or names.is_budget(column)):
+        return code, ()
+    amounts = _amount(baseline), _amount(idea)
+    if None in amounts:
+        return code, BOTH if baseline and idea else ()
+    return code, [larger] if (larger := larger_side(*amounts)) else ()
+
+
+def _amount(cell: str) -> float | None:
+    """Also from 10k or 1.5M."""
+    factor = _FACTORS.get(cell[-1:].lower())
+    number = to_number(cell[:-1] if factor else cell)
+    return None if number is None else number * (factor or 1)
 
 
 def _is_known(column: str) -> bool:

@@ -6,6 +6,7 @@ from fairtrial.comparing import names
 from fairtrial.comparing.columns import distinct, is_numeric
 from fairtrial.comparing.request import Request
 from fairtrial.errors import InputError, unknown
+from fairtrial.meanings import plain
 from fairtrial.readers.cells import fold, listed, quoted
 from fairtrial.readers.footer import names_a_statistic
 from fairtrial.readers.header import is_unnamed
@@ -32,8 +33,8 @@ def arm_columns(table: Table, request: Request, taken: set[str | None]) -> list[
     ]
     arms = [column for column in numeric if column in asked or _may_be_arm(column, table)]
     if request.metric is not None:
-        wanted = f" {names.plain(request.metric)} "
-        measuring = [column for column in arms if wanted in f" {names.plain(column)} "]
+        wanted = f" {plain(request.metric)} "
+        measuring = [column for column in arms if wanted in f" {plain(column)} "]
         arms = measuring if len(measuring) > 1 else arms
     if len(arms) < 2:
         raise InputError(
@@ -101,10 +102,12 @@ def _may_be_arm(column: str, table: Table) -> bool:
     cells = table.columns[column]
     if is_unnamed(column):
         return not all(cell.isdecimal() for cell in cells)
+    if names.is_learning_rate(column):
+        return False
     # "dropout" may be a method or a hyperparameter, but only the latter repeats its values.
     if (names.is_setting(column) or names.is_budget(column)) and 2 * len(set(cells)) <= len(cells):
         return False
-    if names_a_statistic(column) or names.plain(column) in _DERIVED:
+    if names_a_statistic(column) or plain(column) in _DERIVED:
         return False
     return not (names.is_bookkeeping(column) or names.is_progress(column) or column == names.FILE)
 

@@ -13,17 +13,18 @@ from fairtrial.checks.codes import BOTH, finding
 from fairtrial.checks.contest import Contest
 from fairtrial.checks.runs import mean_of
 from fairtrial.driver.bench import Bench, requests_for
+from fairtrial.meanings import rate_key
 from fairtrial.result.bench_report import Cost
 from fairtrial.result.comparison import Finding
 from fairtrial.runs import RunRecord, RunRequest
-from fairtrial.trial.space import is_tuned, rate_key
+from fairtrial.trial.space import is_tuned
 from fairtrial.vocabulary import Side
 
-TYPICAL_RUNS = 6
+TYPICAL_RUNS = 7
 _REPEATS = 4
 # With four repeats a side, equal runs differ by this many standard errors under once in a hundred.
 _STANDARD_ERRORS = 6
-_DRAW_SEEDS = 3
+_SEEDS_TRIED = 3
 
 
 class Controls:
@@ -53,7 +54,13 @@ class Controls:
         self._common |= {"epochs"} if equal_compute else set()
 
     def findings(self) -> list[Finding]:
-        return [*self._repeats(), *self._off_switch(), *self._inactivity(), *self._dead_draws()]
+        return [
+            *self._repeats(),
+            *self._off_switch(),
+            *self._inactivity(),
+            *self._dead_draws(),
+            *self._dead_seeds(),
+        ]
 
     def cost(self, side: Side) -> Cost:
         records, timed = self._records[side], self._repeated(side, self._chosen[side][0], 2)
@@ -74,12 +81,25 @@ class Controls:
         for side in BOTH:
             request = self._chosen[side][0]
             first, second = self._repeated(side, request, 2)
-            if first.digest != second.digest:
+            if first.start_digest != second.start_digest:
+                message = (
+                    f"Two identical runs of the {side} start from different weights, so it may "
+                    "build on what earlier runs learned. Load no checkpoint that a run writes, and "
+                    "initialise from the global generators, which are seeded for you."
+                )
+                found.append(finding("carried_state", message, bars=[side]))
+            if second.noisy_evaluation:
+                message = (
+                    f"The {side}'s trained model gives two answers to the same input. Is dropout "
+                    "or noise left on in evaluation mode? That lowers its score."
+                )
+                found.append(finding("nondeterministic", message))
+            elif first.digest != second.digest:
                 message = (
                     f"Two identical runs of the {side} ({request.describe()}) scored "
-                    f"{first.test:.8g} and {second.test:.8g}. The test still holds, but the result "
-                    "will not repeat exactly. Look for unseeded generators and state kept between "
-                    "runs."
+                    f"{first.test:.8g} and {second.test:.8g}. Unseeded generators only add noise, "
+                    "but state kept between runs, such as a checkpoint, can make a false win. "
+                    "Find out which it is."
                 )
                 found.append(finding("nondeterministic", message))
         return found
@@ -160,7 +180,7 @@ class Controls:
         side: Side = "idea" if top_up.role == "idea" else "baseline"
         if not self._bench.setup.jobs[side].arm.is_external:
             return []
-        for request in self._chosen[side][:_DRAW_SEEDS]:
+        for request in self._chosen[side][:_SEEDS_TRIED]:
             plain, redrawn = self._bench.records(side, [request, replace(request, draw=1)])
             if plain.digest != redrawn.digest:
                 return []
@@ -171,6 +191,27 @@ class Controls:
             "both arms as much to tune."
         )
         return [finding("unequal_tuning", message, bars=[richer])]
+
+    def _dead_seeds(self) -> list[Finding]:
+        """Each seed's own shift of the rate would hide that an arm is one run repeated."""
+        seeds, found = self._contest.tuned.seeds, []
+        for side in BOTH:
+            request = self._chosen[side][0]
+            others = [seed for seed in seeds if seed != request.seed][:_SEEDS_TRIED]
+            (first,) = self._repeated(side, request)
+            # Runs on a track show their seeds' effect without the cost of another.
+            varies = first.engine != "external" and len({it.test for it in self._records[side]}) > 1
+            if varies or not others or not math.isfinite(first.test):
+                continue
+            again = (self._repeated(side, replace(request, seed=seed))[0] for seed in others)
+            if all(record.digest == first.digest for record in again):
+                message = (
+                    f"At one configuration, the {side} gives the same result on {len(others) + 1} "
+                    "seeds, so its scores are one run's luck, repeated. Make the seed decide the "
+                    "data split and the initialisation."
+                )
+                found.append(finding("duplicate_runs", message, bars=BOTH))
+        return found
 
     def _matched(self, at: int) -> tuple[RunRequest, RunRequest]:
         """One seed's idea, and the baseline at its settings: an idea may act at those alone."""

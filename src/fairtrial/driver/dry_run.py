@@ -12,10 +12,11 @@ from fairtrial.driver.controls import TYPICAL_RUNS
 from fairtrial.driver.settings import Settings
 from fairtrial.driver.setup import Setup, set_up
 from fairtrial.engine.interface import Engine, make_engine
+from fairtrial.meanings import rate_key
 from fairtrial.protocol.budget import prices
 from fairtrial.result.dry_run import DryRun, Mistake
 from fairtrial.runs import Cfg, RunRecord, RunRequest
-from fairtrial.trial.space import Log, centre_of, is_tuned, rate_key
+from fairtrial.trial.space import Log, centre_of, is_tuned
 from fairtrial.trial.trial import Trial
 
 _FULL_PACK = 16

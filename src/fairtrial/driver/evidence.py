@@ -83,9 +83,11 @@ def gather(bench: Bench, settings: Settings, budget: Budget | None, alpha: float
         *run_checks.collapsed(records, rules.direction),
         *run_checks.unequal_parameters(records),
         *run_checks.unequal_budget(spaces, cfgs, records, equal_compute=settings.equal_compute),
-        *run_checks.repeated_scores(records),
         *unverified(setup.trial.predictions),
     ]
+    for side in BOTH:
+        if setup.jobs[side].arm.step or setup.jobs[side].arm.hooks:
+            findings += run_checks.extra_updates(side, spaces, cfgs, records)
     costs = {side: controls.cost(side) for side in BOTH}
 
     runner.progress.stage("Mechanism")

@@ -12,10 +12,12 @@ from fairtrial.driver.settings import Settings
 from fairtrial.engine.external.command import check_placeholders
 from fairtrial.engine.interface import Job
 from fairtrial.errors import InputError, unknown
+from fairtrial.meanings import direction_of, is_batch_size, is_length, rate_key
 from fairtrial.protocol import v1
 from fairtrial.trial.arm import LOOP_PARTS, Arm, inherit
 from fairtrial.trial.space import Space
 from fairtrial.trial.trial import NO_IDEA, Trial
+from fairtrial.vocabulary import Direction
 
 if TYPE_CHECKING:
     from fairtrial.tracks.track import Track
@@ -55,7 +57,7 @@ def set_up(trial: Trial, settings: Settings) -> Setup:
     _check_off_switch(trial, arms)
     _check_measured_at(trial, arms)
 
-    direction = (track.direction if track else trial.direction) or "lower"
+    direction = (track.direction if track else trial.direction) or _named_direction(arms) or "lower"
     if trial.direction not in (None, direction):
         raise InputError(f"On this track {direction} is better, but direction={trial.direction!r}.")
     allow = sorted({*trial.allow, *settings.allow})
@@ -120,6 +122,12 @@ def resolve_arms(trial: Trial, track: "Track | None") -> dict[str, Arm]:
     return arms
 
 
+def _named_direction(arms: Mapping[str, Arm]) -> Direction | None:
+    """What the name of a command's score implies, as `val_acc` does."""
+    output = arms["baseline"].output
+    return output and (direction_of(output.val) or direction_of(output.test))
+
+
 def _check_kind(role: str, arm: Arm, baseline: Arm, *, has_track: bool) -> None:
     if has_track and arm.is_external:
         raise InputError(
@@ -138,9 +146,9 @@ def _check_kind(role: str, arm: Arm, baseline: Arm, *, has_track: bool) -> None:
 def _check_off_switch(trial: Trial, arms: Mapping[str, Arm]) -> None:
     """An off switch that reset the epochs or the rate would hide the very change that wins."""
     inherited = set(arms["baseline"].space or {}) - set(trial.idea.space or {})
-    common = {"lr", "learning_rate", "epochs", "batch"}
+    rate = rate_key(arms["baseline"].space or {})
     for key in trial.idea.off or {}:
-        if key in inherited | common:
+        if key in inherited or is_length(key) or is_batch_size(key) or key == rate:
             raise InputError(
                 f"off may set only the idea's own keys, but {key!r} is the baseline's too."
             )

@@ -19,14 +19,19 @@ def training_conditions(*, one_thread: bool = True) -> Iterator[None]:
     """Small runs gain nothing from threads, and with one their rounding is the same everywhere."""
     _keep_freed_memory()
     threads = torch.get_num_threads()
+    cudnn = torch.backends.cudnn
+    kernels = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
     torch.set_num_threads(1 if one_thread else threads)
     try:
         with globals_restored(), warnings.catch_warnings(), torch.enable_grad():
             # Schedules follow the samples taken, whoever calls the optimiser and however.
             warnings.filterwarnings("ignore", message=r".*`lr_scheduler\.step\(\)`")
+            warnings.filterwarnings("ignore", message="RNN module weights are not part")
             yield
     finally:
         torch.set_num_threads(threads)
+        cudnn.deterministic, cudnn.benchmark = kernels
 
 
 @cache

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from fairtrial.engine.interface import Job
-from fairtrial.engine.meters import BackwardMeter, GradientMeter
+from fairtrial.engine.meters import BackwardMeter, GradientMeter, UpdateMeter
 from fairtrial.engine.sampler import required_arguments
-from fairtrial.engine.training import Training
+from fairtrial.engine.training import Training, digest_of
 from fairtrial.errors import InputError
 from fairtrial.runs import RunRecord, RunRequest
 
@@ -27,6 +27,8 @@ class Loop:
         is_plain = not (job.arm.step or job.arm.loss or job.arm.hooks or self.needs_closure)
         self._meter = None if is_plain else GradientMeter(self.training.model)
         self._passes = BackwardMeter(self.training.params if job.arm.step else ())
+        self._update_meter = UpdateMeter(self.training.optimizers if not is_plain else ())
+        self._updates = 0
         self._gradient_evaluations = 0
         self._idle_steps = 0
 
@@ -54,10 +56,12 @@ class Loop:
         # Where code goes round the model's forward, each pass is taken to cover all its samples.
         unseen = max(1, self._passes.take()) * taken
         self._gradient_evaluations += (meter.count - counted if meter else 0) or unseen
+        self._updates += max(1, self._update_meter.take())
         training.probe(training.due_probes(progress))
         return loss
 
     def run(self) -> RunRecord:
+        start_digest = digest_of(self.training.params)
         started, dead = time.perf_counter(), False
         try:
             while not self.training.clock.is_over:
@@ -70,13 +74,14 @@ class Loop:
         if self.training.job.device != "cpu":
             torch.cuda.synchronize()
         seconds = time.perf_counter() - started
-        return replace(self.finish(dead=dead), seconds=seconds)
+        return replace(self.finish(dead=dead), seconds=seconds, start_digest=start_digest)
 
     def finish(self, *, dead: bool = False) -> RunRecord:
         self._passes.close()
         if self._meter:
             self._meter.close()
-        return self.training.finish("loop", self._gradient_evaluations, dead=dead)
+        record = self.training.finish("loop", self._gradient_evaluations, dead=dead)
+        return replace(record, updates=self._updates)
 
     def _default_step(self) -> None:
         run = self.training.run

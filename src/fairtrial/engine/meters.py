@@ -64,6 +64,32 @@ class BackwardMeter:
             handle.remove()
 
 
+class UpdateMeter:
+    """Counts an optimiser's steps, since a hook may make several in one call."""
+
+    def __init__(self, optimizers: Sequence[Any]) -> None:
+        self._steps: Counter[int] = Counter()
+        watched = {id(it) for it in optimizers if hasattr(it, "_optimizer_step_pre_hooks")}
+        is_stepping: set[int] = set()
+
+        # A subclass's step may call its parent's, and a probe's copy shares these hooks.
+        def after(optimizer: object, *_: object) -> None:
+            if id(optimizer) in is_stepping:
+                is_stepping.remove(id(optimizer))
+                self._steps[id(optimizer)] += id(optimizer) in watched
+
+        for optimizer in optimizers:
+            if id(optimizer) in watched:
+                optimizer.register_step_pre_hook(lambda it, *_: is_stepping.add(id(it)))
+                optimizer.register_step_post_hook(after)
+
+    def take(self) -> int:
+        """The steps since the last call."""
+        steps = max(self._steps.values(), default=0)
+        self._steps.clear()
+        return steps
+
+
 class MemoryMeter(TorchDispatchMode):
     """The most tensor memory alive at once, of that allocated inside this mode, on any device."""
 

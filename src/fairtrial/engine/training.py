@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterable
 from typing import Literal
 
 import torch
@@ -114,14 +115,15 @@ class Training:
         """Scores the model. A `dead` run stopped early, on numbers that were not finite."""
         problem = self.problem
         val = test = math.nan
-        digest, constant = "diverged", False
+        digest, constant, noisy = "diverged", False, False
         if not dead:
             set_mode(self.model, self.optimizers, training=False)
             on_val, on_test = self.predict(problem.val), self.predict(problem.test)
             val, test = problem.score(on_val, problem.val), problem.score(on_test, problem.test)
             if math.isfinite(val):
-                digest = hashlib.blake2b(on_val.double().numpy().tobytes()).hexdigest()[:32]
+                digest = digest_of([on_val])
                 constant = self._is_constant(on_val)
+                noisy = self.request.repeat > 0 and not on_val.equal(self.predict(problem.val))
         return RunRecord(
             val=val,
             test=test,
@@ -129,6 +131,8 @@ class Training:
             digest=digest,
             constant_test=problem.constant_test,
             predicts_constant=constant,
+            noisy_evaluation=noisy,
+            updates=self.clock.steps,
             parameters=sum(param.numel() for param in self.params),
             samples=self.clock.consumed + self.run._side_samples,
             gradient_evaluations=gradient_evaluations,
@@ -166,6 +170,16 @@ class Training:
         if objective.classifies or not isinstance(objective.track.metric, str):
             return bool(spread <= 1e-6 * outputs.abs().max())
         return bool(spread < _CONSTANT_SPREAD * self.problem.val.y.std(0).mean())
+
+
+def digest_of(tensors: Iterable[Tensor]) -> str:
+    digest = hashlib.blake2b(digest_size=16)
+    for tensor in tensors:
+        if not nn.parameter.is_lazy(tensor):
+            digest.update(
+                tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
+            )
+    return digest.hexdigest()
 
 
 def fresh_model(arm: Arm, spec: Spec, cfg: Cfg) -> nn.Module:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from fairtrial.meanings import rate_key
 from fairtrial.streams import stream_seed
-from fairtrial.trial.space import Choice, Log, Space, rate_key
+from fairtrial.trial.space import Choice, Log, Space
 
 
 class Point(NamedTuple):

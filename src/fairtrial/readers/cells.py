@@ -17,8 +17,6 @@ _LOOKALIKES = str.maketrans(
         "\u2212": "-",
     }
 )
-_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
-_WORD = re.compile(r"[^\W_]+")
 
 
 def clean(cell: str) -> str:
@@ -64,10 +62,6 @@ def identity(cell: str) -> str:
         except InvalidOperation:
             pass
     return fold(cell)
-
-
-def words(name: str) -> list[str]:
-    return _WORD.findall(_CAMEL_HUMP.sub(" ", name).casefold())
 
 
 def quoted(value: str) -> str:

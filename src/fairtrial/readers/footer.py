@@ -3,7 +3,8 @@
 import math
 import re
 
-from fairtrial.readers.cells import is_missing, listed, to_number, words
+from fairtrial.meanings import words
+from fairtrial.readers.cells import is_missing, listed, to_number
 from fairtrial.readers.number_forms import looks_numeric
 from fairtrial.readers.table import Row, Table
 

@@ -4,7 +4,8 @@ import math
 from typing import Any, TypeVar, get_args
 
 from fairtrial.checks.codes import BOTH, SEVERITIES
-from fairtrial.readers.cells import to_number, words
+from fairtrial.meanings import words
+from fairtrial.readers.cells import to_number
 from fairtrial.readers.reports_fields import Field, Stated, encodable
 from fairtrial.readers.reports_json import Numeral
 from fairtrial.readers.reports_model import (

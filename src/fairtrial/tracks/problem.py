@@ -175,6 +175,11 @@ def _output_size(track: Track, classifies: bool, targets: list[Tensor]) -> int:
     lowest = min(int(part.min()) for part in targets)
     highest = max(int(part.max()) for part in targets)
     size = track.output_size or highest + 1
+    if size == 1 and track.metric in ("accuracy", "cross_entropy"):
+        raise InputError(
+            f"{track.metric} needs an output for each class, also for two. For one logit, give "
+            'the track a metric function of its own, and task="regression" for float targets.'
+        )
     if isinstance(track.loss, str) and (lowest < 0 or highest >= size):
         raise InputError(f"Class labels must lie in 0..{size - 1}, but span {lowest}..{highest}.")
     return size

@@ -105,6 +105,12 @@ def _settle_targets(
         return [part.to(torch.get_default_dtype()) for part in parts], {"loss": "mse"}
     if targets.ndim == 2 and targets.shape[1] == 1:
         targets = targets[:, 0]
+    elif (
+        targets.ndim == 2
+        and ((targets == 0) | (targets == 1)).all()
+        and (targets.sum(1) == 1).all()
+    ):
+        targets = targets.argmax(1)  # one-hot rows
     classes, indices = targets.unique(return_inverse=True)
     if len(classes) < 2:
         raise InputError("The targets hold only one class, so there is nothing to learn.")

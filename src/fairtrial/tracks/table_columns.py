@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairtrial.errors import InputError
-from fairtrial.readers.cells import identity, is_missing, quoted, words
+from fairtrial.meanings import words
+from fairtrial.readers.cells import identity, is_missing, quoted
 from fairtrial.readers.dates import looks_like_date
 from fairtrial.readers.header import is_unnamed
 from fairtrial.readers.number_forms import looks_numeric

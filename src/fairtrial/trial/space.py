@@ -7,10 +7,10 @@ from numbers import Real
 from typing import Any
 
 from fairtrial.errors import InputError
+from fairtrial.meanings import is_batch_size, is_length, is_rate
 
 Space = Mapping[str, Any]
 
-_RATE_NAMES = ("lr", "learning_rate")
 _RESERVED = ("seed", "draw", "out")
 
 
@@ -73,11 +73,6 @@ def centre_of(space: Space) -> dict[str, Any]:
     }
 
 
-def rate_key(space: Space) -> str | None:
-    """The learning rate's name in this space, if it has one."""
-    return next((name for name in _RATE_NAMES if name in space), None)
-
-
 def check_space(space: object) -> None:
     if not isinstance(space, Mapping):
         raise InputError(
@@ -93,7 +88,12 @@ def check_space(space: object) -> None:
             raise InputError(f"A space's keys must be text, got {key!r}.")
         if key in _RESERVED:
             raise InputError(f"A space cannot hold {key!r}: fairtrial sets it for each run.")
-        if key in (*_RATE_NAMES, "epochs", "batch") and isinstance(entry, list | tuple):
+        if is_length(key) and isinstance(entry, Log) and entry.max == math.inf:
+            raise InputError(
+                f"A search over {key} would go on doubling them. Use ft.choice, or give max=."
+            )
+        is_number = is_rate(key) or is_length(key) or is_batch_size(key)
+        if is_number and isinstance(entry, list | tuple):
             raise InputError(
                 f"space[{key!r}] is the list {entry!r}. To search over values, use ft.log(low, "
                 "high) or ft.choice(a, b)."

@@ -29,7 +29,8 @@ class Trial:
     margin: float | None = None
     """The smallest effect that matters, as a fraction of the baseline's mean."""
     direction: Direction | None = None
-    """Which way is better for `train` and `command` arms; lower, by default."""
+    """Which way is better for `train` and `command` arms. By default, what the name of a
+    command's score implies, and otherwise lower."""
     allow: Sequence[str] = ()
     """Codes of blocking findings that you accept on purpose."""
     track_choice: str | None = None

@@ -6,11 +6,12 @@ release of PyTorch changes these functions, the runs go to the loop.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from torch import Tensor
 from torch._C import _functorch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._functorch.vmap import lazy_load_decompositions, vmap_increment_nesting
 
 
@@ -26,6 +27,11 @@ class Mapped:
 
     def stacked(self, tensor: Tensor) -> Tensor:
         return _functorch._remove_batch_dim(tensor, self.level, self.width, 0)
+
+    @staticmethod
+    def outside() -> AbstractContextManager[object]:
+        """Inside vmap, CUDA's dropout draws its mask in another way than it does alone."""
+        return temporarily_clear_interpreter_stack()
 
     def is_innermost(self) -> bool:
         """False inside a transform of the user's own, such as `torch.func.grad`."""

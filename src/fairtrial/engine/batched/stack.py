@@ -32,6 +32,9 @@ class Stack:
     def __init__(self, models: Sequence[nn.Module], slots: Slots) -> None:
         self._slots = slots
         self._models = models
+        for module in (module for model in models for module in model.modules()):
+            if isinstance(module, nn.RNNBase):  # on a GPU, it would move its weights off the stack
+                vars(module)["flatten_parameters"] = _stay
         found = [_places(model) for model in models]
         self._places = [[places for _, places in each] for each in found]
         self._outline = _outline(found[0])
@@ -92,6 +95,10 @@ class Stack:
         for places, tensor in zip(self._places[0], tensors, strict=True):
             for table, key in places:
                 table[key] = tensor
+
+
+def _stay() -> None:
+    pass
 
 
 def _places(model: nn.Module) -> list[tuple[Tensor, list[Place]]]:

@@ -106,7 +106,9 @@ class Substitutes(TorchFunctionMode):
         if not training or p == 0:
             return input
         ones = _ones_laid_out_like(input)
-        mask = self.per_run(self._noise.each(lambda _: func(ones, p)))
+        with self.mapped.outside():
+            masks = self._noise.each(lambda _: func(ones, p))
+        mask = self.per_run(masks)
         return input.mul_(mask) if inplace else input * mask
 
 
