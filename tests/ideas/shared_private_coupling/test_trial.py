@@ -129,3 +129,13 @@ def test_the_probe_sees_disagreement_fall_in_a_fixed_basis():
     trial = on_views(protocol="v1")
     logged = ft.run(trial, seeds=1, first_seed=1000, engine="loop").bench_report.logged
     assert logged["idea"]["shared_disagreement"] < logged["baseline"]["shared_disagreement"] / 2
+
+
+def test_every_arm_and_prediction_runs_on_a_table_of_classes():
+    trial = ideas.trial(NAME, track=own_track())
+    trial = replace(trial, baseline=trial.baseline.but(space={"lr": 0.01}))
+    report = ft.run(trial, seeds=1, first_seed=1000, engine="loop").bench_report
+    assert [each.mean is not None for each in report.controls.values()] == [True] * 5
+    predictions = report.mechanism_signature.predictions
+    assert [each.key for each in predictions[2:]] == ["val_loss"] * 3
+    assert all(each.observed > 0 for each in predictions)

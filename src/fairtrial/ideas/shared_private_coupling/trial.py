@@ -29,21 +29,24 @@ class _Shape(NamedTuple):
 
 
 def build(*, track: str | ft.Track | None, model: str | None, protocol: str) -> ft.Trial:
-    track = track or "dynamics"
+    is_reference = protocol == "v1"
+    if track is None:
+        # Seven arms are dear. The last state decides the target, so a short window loses nothing.
+        track = "dynamics" if is_reference else ft.track("dynamics", window=4)
     resolved = ft.track(track) if isinstance(track, str) else track
-    is_reference, has_views = protocol == "v1", resolved.name == "multi_view"
+    has_views = resolved.name == "multi_view"
     source = model or (_tanh_layer if has_views else resolved.model)
 
     def experts(spec: Any, cfg: Cfg) -> nn.Module:
         return _experts(source, spec, cfg, views=has_views)
 
-    experts.__name__ = f"{_EXPERTS} x {getattr(source, '__name__', source).lstrip('_')}"
+    experts.__name__ = f"{_EXPERTS} x {str(getattr(source, '__name__', source)).lstrip('_')}"
     baseline = ft.Arm(model=experts, loss=training.independent_loss)
     if is_reference and resolved.name == "dynamics":
         chosen = getattr(resolved, "options", {})
         pinned = {key: each for key, each in _REFERENCE_TRAINING.items() if key not in chosen}
         baseline = baseline.but(space=pinned)
-    space = {"coupling": _STRENGTH, "consensus": 0.0, "rank": _RANK}
+    space: dict[str, Any] = {"coupling": _STRENGTH, "consensus": 0.0, "rank": _RANK}
     space |= {"coupling": ft.choice(1.0, 3.0, 10.0), "unlabelled": 128} if has_views else {}
     idea = ft.Arm(
         name="shared-private-coupling",
