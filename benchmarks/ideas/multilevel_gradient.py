@@ -33,7 +33,9 @@ def v1() -> None:
 
 
 def tracks() -> None:
-    print_trials(((name, with_space(trial(track=name))) for name in TRACKS), seeds=8)
+    """At each track's own batch size."""
+    trials = ((name, with_space(replace(trial(track=name), baseline=ft.Arm()))) for name in TRACKS)
+    print_trials(trials, seeds=8)
 
 
 def td() -> None:
@@ -41,14 +43,16 @@ def td() -> None:
 
 
 def variants() -> None:
-    plain = trial()
-    adamw = plain.baseline.but(
+    """At the batch size that tuning picks for the default trial's baseline."""
+    baseline = ft.Arm(space={"batch": 64})
+    adamw = baseline.but(
         optimizer=lambda params, cfg: torch.optim.AdamW(params, cfg["lr"], weight_decay=0.1)
     )
-    long = trial(track=ft.track(STREAM, n_train=8000, epochs=1, batch=128))
+    plain = replace(trial(), baseline=baseline)
+    long = replace(plain, track=ft.track(STREAM, n_train=8000, epochs=1))
     trials = {
+        "plain": with_space(plain),
         "adaptive": with_space(plain, adaptive=True),
-        "clipped at 5": with_space(plain, clip=5.0),
         "AdamW": with_space(replace(plain, baseline=adamw)),
         "one pass over 8,000, fitted levels": with_space(long, pilot=1000),
     }
@@ -58,19 +62,18 @@ def variants() -> None:
 def bias() -> None:
     own = trial(track="markov_chain_td")
     compared = {
-        "multilevel": (own.idea, {"batch": 41}),
-        "multilevel, adaptive": (own.idea, {"batch": 41, "adaptive": True}),
-        "without the weights": (own.controls["unweighted"], {}),
-        "batch 41": (own.baseline, {"batch": 41}),
-        "batch 1024": (own.baseline, {"batch": 1024, "lr": 1.0}),
+        "multilevel": (own.idea, {}, True),
+        "without the weights": (own.controls["unweighted"], {}, True),
+        "batch 41": (own.baseline, {}, True),
+        "batch 1024": (own.baseline, {"batch": 1024, "lr": 1.0}, True),
+        "batch 41, no restarts": (own.baseline, {}, False),
     }
-    row("estimator", "with restarts", "without")
-    chains = [ft.track("markov_chain_td", n_train=200_000, restart=it) for it in (True, False)]
-    for name, (given, cfg) in compared.items():
+    row("estimator", "value error")
+    for name, (given, cfg, restart) in compared.items():
+        chain = ft.track("markov_chain_td", n_train=200_000, restart=restart)
         arm = replace(own.baseline, step=given.step, space=given.space)
-        train = partial(ft.train_model, arm=arm, cfg={"lr": 0.1, **cfg})
-        errors = [[train(it, seed=seed).scores["test"] for seed in range(4)] for it in chains]
-        row(name, *map(statistics.mean, errors))
+        runs = (ft.train_model(chain, arm, {"lr": 0.1, "batch": 41, **cfg}, it) for it in range(3))
+        row(name, statistics.mean(run.scores["test"] for run in runs))
 
 
 def mixing() -> None:
