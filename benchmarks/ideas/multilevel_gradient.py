@@ -54,7 +54,7 @@ def variants() -> None:
         "plain": with_space(plain),
         "adaptive": with_space(plain, adaptive=True),
         "AdamW": with_space(replace(plain, baseline=adamw)),
-        "one pass over 8,000, fitted levels": with_space(long, pilot=1000),
+        "one pass over 8,000, fitted levels": with_space(long, pilot=2000),
     }
     print_trials(trials.items(), seeds=8)
 
