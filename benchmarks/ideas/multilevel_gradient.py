@@ -38,6 +38,11 @@ def tracks() -> None:
     print_trials(trials, seeds=8)
 
 
+def batches() -> None:
+    trials = ((name, with_space(trial(track=name))) for name in TRACKS[:3])
+    print_trials(trials, seeds=8, tuning="pilot")
+
+
 def td() -> None:
     print_trials([("markov_chain_td", trial(track="markov_chain_td"))], seeds=8)
 
@@ -126,7 +131,8 @@ def loss_of(model, batch) -> torch.Tensor:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    tables = {it.__name__: it for it in (default, v1, tracks, td, variants, bias, mixing, speed)}
+    makers = (default, v1, tracks, batches, td, variants, bias, mixing, speed)
+    tables = {it.__name__: it for it in makers}
     for table in sys.argv[1:] or tables:
         print(f"\n{table}")
         tables[table]()
