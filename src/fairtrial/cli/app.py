@@ -3,7 +3,6 @@
 import sys
 import traceback
 from collections.abc import Sequence
-from types import TracebackType
 from typing import NoReturn
 
 import typer
@@ -19,6 +18,7 @@ from fairtrial.cli.run import run
 from fairtrial.cli.schema import schema
 from fairtrial.cli.show import show
 from fairtrial.errors import InputError, UserCodeError
+from fairtrial.tracebacks import users_traceback
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(new)
@@ -45,27 +45,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except InputError as error:
         _fail(str(error), BAD_INPUT, as_json)
     except UserCodeError as error:
-        _fail(str(error), USER_CODE_FAILED, as_json, _users_traceback(error.__cause__))
+        _fail(str(error), USER_CODE_FAILED, as_json, users_traceback(error.__cause__))
     except typer.TyperException as error:
         _fail(error.format_message(), BAD_INPUT, as_json)
     except Exception as error:  # Python's own status, 1, would read as "--require was not met"
         message = f"fairtrial failed with {type(error).__name__}: {error}"
         _fail(message, OUR_FAULT, as_json, traceback.format_exc())
     sys.exit(status or 0)
-
-
-def _users_traceback(error: BaseException | None) -> str:
-    """From the first frame that is not ours."""
-    if error is None:
-        return ""
-    frames = error.__traceback__
-    while frames and _package_of(frames) in ("fairtrial", "contextlib", "importlib"):
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames))
-
-
-def _package_of(frames: TracebackType) -> str:
-    return str(frames.tb_frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _fail(message: str, status: int, as_json: bool, trace: str = "") -> NoReturn:

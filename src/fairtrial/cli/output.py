@@ -14,6 +14,7 @@ import typer
 from fairtrial.vocabulary import Outcome
 
 NOT_MET, BAD_INPUT, USER_CODE_FAILED, OUR_FAULT = 1, 2, 3, 4
+INTERRUPTED = 130
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print strict JSON, alone on stdout.")]
 RequireOption = Annotated[

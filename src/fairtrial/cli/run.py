@@ -1,17 +1,13 @@
 """fairtrial run"""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from fairtrial.cli import own_data
+from fairtrial.cli import own_data, scaling
 from fairtrial.cli.output import (
     AllowOption,
     AlphaOption,
@@ -23,7 +19,7 @@ from fairtrial.cli.output import (
     print_json,
     stdout_to_stderr,
 )
-from fairtrial.errors import InputError
+from fairtrial.cli.results_folder import results_folder
 from fairtrial.vocabulary import EngineName, ProtocolName, Tuning
 
 
@@ -83,6 +79,13 @@ def run(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="For the results.  [default: under runs/]")
     ] = None,
+    store: scaling.StoreOption = None,
+    fresh: scaling.FreshFlag = False,
+    workers: scaling.WorkersOption = None,
+    timeout: scaling.TimeoutOption = None,
+    ray: scaling.RayOption = None,
+    ray_cpus: scaling.RayCpusOption = 1,
+    ray_gpus: scaling.RayGpusOption = None,
     as_json: JsonFlag = False,
     require: RequireOption = None,
 ) -> None:
@@ -107,6 +110,13 @@ def run(
         allow=allow or (),
         equal_compute=equal_compute,
         confirm=confirm,
+        store=store,
+        fresh=fresh,
+        workers=workers,
+        timeout=timeout,
+        ray=ray,
+        ray_cpus=ray_cpus,
+        ray_gpus=ray_gpus,
     )
     own_tracks = own_data.data_tracks(
         data,
@@ -118,7 +128,7 @@ def run(
         categorical=categorical,
         sheet=sheet,
     )
-    with stdout_to_stderr():
+    with scaling.stopping_on_interrupt(as_json), stdout_to_stderr():
         trials = choose_trials(
             targets,
             tracks=[*(track or ()), *own_tracks],
@@ -127,8 +137,8 @@ def run(
             against=against,
             protocol=protocol,
         )
-        with _results_folder(out, Path(targets[0]).stem) as folder:
-            command = command_line(context)
+        command = command_line(context)
+        with results_folder(out, Path(targets[0]).stem, command) as folder:
             results = conduct(trials, replace(settings, out=folder), command)
 
     if as_json:
@@ -139,26 +149,3 @@ def run(
         print_results(console, results)
         console.print(text(f"\nWritten: {folder / 'report.html'}"), soft_wrap=True)
     enforce(require, [result.outcome for result in results])
-
-
-@contextmanager
-def _results_folder(out: Path | None, name: str) -> Iterator[Path]:
-    """A default folder is new, and goes again if the trial leaves nothing in it."""
-    if out is not None:
-        yield out
-        return
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    for attempt in count(1):
-        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-        try:
-            folder.mkdir(parents=True)
-            break
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise InputError(f"Cannot make {folder}: {error.strerror}. Use --out.") from None
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):
-            folder.rmdir()

@@ -29,6 +29,10 @@ class Bench:
         """Those that this trial rests on, whichever trial first asked for them."""
         return len(self._used)
 
+    @property
+    def stored_runs(self) -> int:
+        return len(self._used & self.runner.stored)
+
     def expect_tuning(self, design: Design) -> None:
         """A design that chooses and scores on the same seeds needs two scores from each run."""
         entries = (entry for space in self.setup.spaces.values() for entry in space.values())

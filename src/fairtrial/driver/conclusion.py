@@ -8,6 +8,9 @@ from importlib.metadata import PackageNotFoundError, version
 from fairtrial.checks.v1 import practical_verdict, system_verdict
 from fairtrial.driver.bench_report import bench_report, name_of
 from fairtrial.driver.evidence import Evidence
+from fairtrial.driver.git import git_commit
+from fairtrial.driver.setup import Setup
+from fairtrial.engine.numerics import hardware
 from fairtrial.report.prose import limitations, metrics
 from fairtrial.report.sentences import verdict_sentence
 from fairtrial.result.comparison import Finding
@@ -44,7 +47,7 @@ def conclude(evidence: Evidence, how_to_run: str) -> Result:
         practical_verdict=practical_verdict(win, comparison.verdict),
         mechanism_ok=1 if confirmed else 0,
         system_judged=True,
-        environment=_environment(),
+        environment=_environment(setup),
         learning_curves=dict(evidence.curves),
         bench_report=report,
     )
@@ -62,11 +65,15 @@ def idea_name(idea: Arm) -> str:
     return idea.name or next((name for name in names if name != "custom"), "idea")
 
 
-def _environment() -> dict[str, str]:
+def _environment(setup: Setup) -> dict[str, str]:
     found = {"python": platform.python_version()}
     try:
         found["fairtrial"] = version("fairtrial")
     except PackageNotFoundError:  # run from a source tree
         found["fairtrial"] = "unknown"
+    if setup.track is not None:
+        found["hardware"] = hardware(setup.jobs["baseline"].device)
+    if commit := git_commit():
+        found["git_commit"] = commit
     loaded = [name for name in ("torch", "numpy") if name in sys.modules]
     return found | {name: str(sys.modules[name].__version__) for name in loaded}

@@ -62,7 +62,7 @@ def train_model(
     with user_code(job.where(request)):
         with training_conditions():
             rehearsal = rehearse(job, request)
-        with training_conditions(one_thread=rehearsal.one_thread):
+        with training_conditions(threads=rehearsal.threads):
             loop = Loop(job, request)
             record = loop.run()
     logged = {key: series.last for key, series in record.logged.items()}

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Literal
 
 from fairtrial.errors import InputError
+from fairtrial.executors.resources import Resources
 from fairtrial.protocol import v1
 from fairtrial.protocol.budget import Budget
 from fairtrial.protocol.design import DEFAULT_SEEDS, Design
@@ -43,6 +44,19 @@ class Settings:
     """Added to the trial's."""
     out: str | os.PathLike[str] | None = None
     """A folder for the result files. By default, nothing is written."""
+    store: str | os.PathLike[str] | None = None
+    """A folder whose finished runs are reused, and added to. By default, `out`."""
+    fresh: bool = False
+    """Delete these arms' runs from the store first."""
+    workers: int | None = None
+    """Local processes. By default, as many as pay, and none for `train` and `command` arms."""
+    timeout: float | None = None
+    """Seconds after which a run has failed."""
+    ray: str | None = None
+    """A running Ray cluster: `HOST:PORT`, or `auto`."""
+    ray_cpus: float = 1
+    ray_gpus: float | None = None
+    """For each task. By default, one GPU where the device is cuda."""
     progress: bool | None = None
     """A bar on stderr; by default, where that is a terminal."""
 
@@ -66,6 +80,13 @@ class Settings:
             object.__setattr__(self, "allow", (self.allow,))
         if self.budget is not None:
             Budget.parse(self.budget)
+        if not isinstance(self.store, str | os.PathLike | None):
+            raise InputError(f"store must be a folder's path, got {self.store!r}.")
+        _ = self.resources  # checks them
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(**{part.name: getattr(self, part.name) for part in fields(Resources)})
 
     @property
     def design(self) -> Design:

@@ -30,6 +30,8 @@ class Setup:
     jobs: Mapping[str, Job]
     """By role: `baseline`, `idea`, and each control's name."""
     rules: Rules
+    fallback: str | None = None
+    """What was done because the GPU ran out of memory."""
 
     @property
     def spaces(self) -> dict[str, Space]:

@@ -7,7 +7,8 @@ from dataclasses import replace
 from fairtrial.engine.batched.refusal import Unbatchable, refusing_on_error
 from fairtrial.engine.batched.trainer import BatchedTrainer
 from fairtrial.engine.conditions import training_conditions
-from fairtrial.engine.interface import Job
+from fairtrial.engine.device_memory import watching_memory
+from fairtrial.engine.interface import Job, Placement
 from fairtrial.engine.loop import Loop
 from fairtrial.engine.rehearsal import Rehearsal, rehearse
 from fairtrial.errors import InputError, user_code
@@ -35,13 +36,26 @@ class AutoEngine:
                 packs.append([each[depth] for each in queue.values() if depth < len(each)])
         return packs
 
-    def train(self, pack: Sequence[RunRequest]) -> list[RunRecord]:
-        rehearsal = self._rehearsal(pack[0])
+    def placement(self, request: RunRequest) -> Placement:
+        rehearsal, threads = self.plan(request)
+        layout = rehearsal.layout
+        if layout is None or request.alone:
+            return Placement(threads=threads)
+        return Placement(layout.width, layout.slot(request), layout.shared_optimizer, threads)
+
+    def plan(self, request: RunRequest) -> tuple[Rehearsal, int]:
+        rehearsal = self._rehearsal(request)
+        return rehearsal, rehearsal.threads
+
+    def train(
+        self, pack: Sequence[RunRequest], plan: tuple[Rehearsal, int] | None = None
+    ) -> list[RunRecord]:
+        rehearsal, threads = plan or self.plan(pack[0])
         layout, reason = rehearsal.layout, rehearsal.reason
-        with training_conditions(one_thread=rehearsal.one_thread):
+        with training_conditions(threads=threads):
             if layout is not None and not pack[0].alone:
                 try:
-                    with refusing_on_error():
+                    with watching_memory(self._job.device, layout.width), refusing_on_error():
                         slots = {layout.slot(request): request for request in pack}
                         return BatchedTrainer(self._job, slots, layout).run()
                 except Unbatchable as refusal:
@@ -52,7 +66,7 @@ class AutoEngine:
         return records
 
     def _on_loop(self, request: RunRequest, rehearsal: Rehearsal, reason: str | None) -> RunRecord:
-        with user_code(self._job.where(request)):
+        with watching_memory(self._job.device, 1), user_code(self._job.where(request)):
             record = Loop(self._job, request).run()
         return replace(
             record, not_batched_because=reason, peak_memory_bytes=rehearsal.peak_memory_bytes
@@ -66,7 +80,8 @@ class AutoEngine:
     def _rehearsal(self, request: RunRequest) -> Rehearsal:
         kind = self._kind(request)
         if kind not in self._rehearsals:
-            with training_conditions(), user_code(f"The {self._job.role} arm"):
+            watching = watching_memory(self._job.device, 1)
+            with training_conditions(), watching, user_code(f"The {self._job.role} arm"):
                 self._rehearsals[kind] = rehearse(self._job, request)
         self._insist(self._rehearsals[kind].reason)
         return self._rehearsals[kind]

@@ -15,14 +15,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
-def training_conditions(*, one_thread: bool = True) -> Iterator[None]:
+def training_conditions(*, threads: int = 1) -> Iterator[None]:
     """Small runs gain nothing from threads, and with one their rounding is the same everywhere."""
     _keep_freed_memory()
-    threads = torch.get_num_threads()
+    before = torch.get_num_threads()
     cudnn = torch.backends.cudnn
     kernels = cudnn.deterministic, cudnn.benchmark
     cudnn.deterministic, cudnn.benchmark = True, False
-    torch.set_num_threads(1 if one_thread else threads)
+    torch.set_num_threads(threads)
     try:
         with globals_restored(), warnings.catch_warnings(), torch.enable_grad():
             # Schedules follow the samples taken, whoever calls the optimiser and however.
@@ -30,7 +30,7 @@ def training_conditions(*, one_thread: bool = True) -> Iterator[None]:
             warnings.filterwarnings("ignore", message="RNN module weights are not part")
             yield
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(before)
         cudnn.deterministic, cudnn.benchmark = kernels
 
 

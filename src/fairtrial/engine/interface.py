@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from fairtrial.runs import RunRecord, RunRequest
 from fairtrial.trial.arm import Arm
@@ -26,16 +26,33 @@ class Job:
     predictions: Sequence[Prediction] = ()
     engine: EngineName = "auto"
     device: str = "cpu"
+    widest: int | None = None
+    """A limit on the batch of runs, after a GPU ran out of memory."""
 
     def where(self, request: RunRequest) -> str:
         return f"The {self.role} arm ({request.describe()})"
+
+
+class Placement(NamedTuple):
+    """How a run is trained, as far as that decides its rounding."""
+
+    width: int = 1
+    slot: int = 0
+    shared_optimizer: bool = False
+    threads: int = 1
 
 
 class Engine(Protocol):
     def pack(self, requests: Sequence[RunRequest]) -> list[list[RunRequest]]:
         """Group requests into units of work. A run's result does not depend on its group."""
 
-    def train(self, pack: Sequence[RunRequest]) -> list[RunRecord]:
+    def placement(self, request: RunRequest) -> Placement:
+        """It follows from the run alone."""
+
+    def plan(self, request: RunRequest) -> Any:
+        """With this, an engine in another process trains the request's unit as this one would."""
+
+    def train(self, pack: Sequence[RunRequest], plan: Any = None) -> list[RunRecord]:
         """One record for each request of a unit, in order."""
 
 

@@ -3,9 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 
+import torch
+
 from fairtrial.engine.batched.refusal import Unbatchable, refusing_on_error
 from fairtrial.engine.batched.trainer import BatchedTrainer, Layout
 from fairtrial.engine.broadcast import NoBroadcast
+from fairtrial.engine.device_memory import OutOfDeviceMemory, allocation_failure
 from fairtrial.engine.interface import Job
 from fairtrial.engine.loop import Loop
 from fairtrial.engine.meters import MemoryMeter
@@ -32,8 +35,8 @@ class Rehearsal:
     """Why they cannot be batched."""
 
     @property
-    def one_thread(self) -> bool:
-        return self.peak_memory_bytes <= _ONE_THREAD_BYTES
+    def threads(self) -> int:
+        return 1 if self.peak_memory_bytes <= _ONE_THREAD_BYTES else torch.get_num_threads()
 
 
 def rehearse(job: Job, request: RunRequest) -> Rehearsal:
@@ -62,6 +65,8 @@ def rehearse(job: Job, request: RunRequest) -> Rehearsal:
             raise Unbatchable("its optimiser needs a closure")
         layout = _working_layout(job, low, high, _width(job, memory.peak))
     except Unbatchable as refusal:
+        if job.device != "cpu" and (message := allocation_failure(refusal)) is not None:
+            raise OutOfDeviceMemory(message, width=2) from None
         return Rehearsal(memory.peak, None, str(refusal))
     return Rehearsal(memory.peak, layout, None)
 
@@ -69,13 +74,15 @@ def rehearse(job: Job, request: RunRequest) -> Rehearsal:
 def _width(job: Job, run_bytes: int) -> int:
     if job.arm.step:
         raise Unbatchable("it has its own step")
+    if job.widest == 1:
+        raise Unbatchable("a batch of runs does not fit in the GPU's memory")
     if job.device == "cpu":
         width = _CPU_WIDTH if run_bytes <= _CPU_RUN_BYTES else 1
     else:
         width = min(_GPU_WIDTH, 1 << max(0, (_GPU_BATCH_BYTES // run_bytes).bit_length() - 1))
     if width < 4 and job.engine == "auto":
         raise Unbatchable(f"one run is large enough ({run_bytes / 1e6:.1f} MB) to gain nothing")
-    return max(4, width)
+    return max(4, min(width, job.widest or width))
 
 
 def _working_layout(job: Job, first: RunRequest, second: RunRequest, width: int) -> Layout:
@@ -87,7 +94,9 @@ def _working_layout(job: Job, first: RunRequest, second: RunRequest, width: int)
     shared = Layout(width, shared_optimizer=True)
     try:
         _check_against(expected, job, first, second, shared)
-    except Unbatchable:
+    except Unbatchable as refusal:
+        if allocation_failure(refusal) is not None:
+            raise
         separate = replace(shared, shared_optimizer=False)
         _check_against(expected, job, first, second, separate)
         return separate

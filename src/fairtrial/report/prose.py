@@ -58,8 +58,10 @@ def design_sentences(result: Result) -> list[str]:
     if notes.tuning != "none":
         tuning = f"{notes.tuning} tuning over {max(notes.trials.values())} settings an arm"
     topped = f", the {notes.topped_up}'s topped up with re-draws" if notes.topped_up else ""
+    stored = f", {notes.stored_runs:,} of them from the store" if notes.stored_runs else ""
     sentences = [
-        f"{result.name}{where}: {report.n_seeds} seeds, {tuning}{topped}; {notes.runs:,} runs."
+        f"{result.name}{where}: {report.n_seeds} seeds, {tuning}{topped}; "
+        f"{notes.runs:,} runs{stored}."
     ]
     for side, values in report.logged.items():
         if values:
@@ -125,6 +127,7 @@ def limitations(report: BenchReport, track_notes: Sequence[str]) -> str:
         if report.track == "external"
         else f"Only {report.track} was tested, with {report.model} as the baseline's model.",
         *track_notes,
+        *filter(None, [notes.fallback]),
         f"{report.n_seeds} seeds could all miss a failure that strikes up to "
         f"{notes.unseen_failure_rate:.0%} of runs.",
     ]

@@ -130,7 +130,11 @@ class ProtocolNotes(Record):
     """The arm whose scores here include re-draws."""
     runs: int
     """Training runs in all, controls included."""
+    stored_runs: int = 0
+    """Those of them that came from the store."""
     engines: dict[str, EngineUse]
+    fallback: str | None = None
+    """What was done because the GPU ran out of memory."""
     device: str
     resplit_ci: tuple[float, float] | None = None
     """Where seeds re-split one data set: `ci`, widened by Nadeau and Bengio's factor."""

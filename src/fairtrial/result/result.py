@@ -44,7 +44,7 @@ class Result(Record):
     mechanism_ok: Literal[0, 1]
     system_judged: bool
     environment: dict[str, str]
-    """The versions that produced the scores."""
+    """The versions and hardware that produced the scores, and the working directory's commit."""
     learning_curves: dict[Side, LearningCurve]
     bench_report: BenchReport
 

@@ -39,7 +39,7 @@ def run_command(job: Job, request: RunRequest) -> Row:
     output, where = job.arm.output or Output(), job.where(request)
     with tempfile.TemporaryDirectory(prefix="fairtrial-") as folder:
         values = {**request.cfg, "seed": request.seed, "draw": request.draw, "out": folder}
-        arguments = [_filled(part, values) for part in job.arm.command or ()]
+        arguments = [filled(part, values) for part in job.arm.command or ()]
         if output.file is None:
             printed = _execute(arguments, where)
             rows = printed_rows(printed)
@@ -50,7 +50,7 @@ def run_command(job: Job, request: RunRequest) -> Row:
                     f"Its output ended: {printed[-200:]!r}"
                 )
         else:
-            rows = _rows_written(Path(_filled(output.file, values)), arguments, where)
+            rows = _rows_written(Path(filled(output.file, values)), arguments, where)
     return pick_scores(rows, output, job.direction, where)
 
 
@@ -84,7 +84,7 @@ def _execute(arguments: list[str], where: str) -> str:
     return done.stdout
 
 
-def _filled(template: str | os.PathLike[str], values: Mapping[str, Any]) -> str:
+def filled(template: str | os.PathLike[str], values: Mapping[str, Any]) -> str:
     def fill(match: re.Match[str]) -> str:
         if match[1]:
             return f"{{{match[1]}}}"

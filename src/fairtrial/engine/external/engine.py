@@ -7,7 +7,7 @@ from typing import Any
 
 from fairtrial.engine.external.command import run_command
 from fairtrial.engine.external.scores import as_number
-from fairtrial.engine.interface import Job
+from fairtrial.engine.interface import Job, Placement
 from fairtrial.errors import InputError, user_code
 from fairtrial.runs import CURVE_POINTS, RunRecord, RunRequest, Series
 from fairtrial.streams import globals_seeded, stream_seed
@@ -24,7 +24,13 @@ class ExternalEngine:
     def pack(self, requests: Sequence[RunRequest]) -> list[list[RunRequest]]:
         return [[request] for request in requests]
 
-    def train(self, pack: Sequence[RunRequest]) -> list[RunRecord]:
+    def placement(self, request: RunRequest) -> Placement:
+        return Placement()
+
+    def plan(self, request: RunRequest) -> None:
+        return None
+
+    def train(self, pack: Sequence[RunRequest], plan: None = None) -> list[RunRecord]:
         return [self._train_one(request) for request in pack]
 
     def _train_one(self, request: RunRequest) -> RunRecord:
