@@ -15,7 +15,8 @@ from fairtrial.executors.payoff import Payoff, cores, state_of
 from fairtrial.executors.replies import Outcome, Unshippable, opened
 from fairtrial.executors.resources import Resources
 from fairtrial.executors.shipping import Shipper
-from fairtrial.runs import RunRequest
+from fairtrial.runs import RunRecord, RunRequest
+from fairtrial.store.codec import decode
 
 
 class Work(NamedTuple):
@@ -33,6 +34,7 @@ class Dispatcher:
         )
         self._shipper, self._payoff = Shipper(), Payoff()
         self._shipments: dict[Job, tuple[str, bytes]] = {}
+        self._cold_workers = 0
         self._may_leave: dict[Job, bool] = {}
         """Where workers are our own choice: what a watched pack showed."""
 
@@ -53,7 +55,7 @@ class Dispatcher:
             work = waiting.popleft()
             if self._is_movable(work) and not self._is_asked_for and self._executor is None:
                 if (count := self._payoff.workers(left)) > 1:
-                    self._executor = LocalWorkers(count, cores())
+                    self._executor, self._cold_workers = LocalWorkers(count, cores()), count
                 left[work.job] -= 1
             if (task := self._task(work)) is None:
                 yield work, self._here(work)
@@ -93,7 +95,22 @@ class Dispatcher:
             self._payoff.note(job, time.process_time() - started)
         if is_watched:
             self._may_leave[job] = before is not None and before == state_of(job)
+            self._may_leave[job] &= self._workers_agree(work, records)
         return records
+
+    def _workers_agree(self, work: Work, records: Sequence[RunRecord]) -> bool:
+        """Whatever does not travel, such as a patch to a library, shows in a pack trained twice."""
+        if self._executor is None or (task := self._task(work)) is None:
+            return False
+        # One for each worker that is yet to start, so that they all start at once.
+        copies, self._cold_workers = max(1, self._cold_workers), 0
+        shipment = self._shipments[work.job][1]
+        futures = [self._executor.submit(task, shipment) for _ in range(copies)]
+        replies = [future.result() for future in futures]
+        return all(
+            "records" in it and _bits(map(decode, it["records"])) == _bits(records)
+            for it in replies
+        )
 
     def _is_movable(self, work: Work) -> bool:
         """Unasked, that is: an arm's own code may own a GPU or files, and so do we on a GPU."""
@@ -136,3 +153,7 @@ class Dispatcher:
         if given.ray:
             return Cluster(given.ray, cpus=given.ray_cpus, gpus=given.ray_gpus)
         return LocalWorkers(given.workers or 1, cores())
+
+
+def _bits(records: Iterable[RunRecord]) -> str:
+    return repr([(each.val, each.test, each.digest, each.logged) for each in records])

@@ -6,6 +6,7 @@ needs none of its files, and cannot pick up an edit made since the trial began.
 
 import functools
 import io
+import marshal
 import os
 import pickle
 import sys
@@ -13,7 +14,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -152,6 +153,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _new_module, (value.__name__,), space
         if kind is _CACHED_FUNCTION and not is_library(value.__module__):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if kind is CodeType:  # cloudpickle drops the file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
         if kind in _LOCKS:
             return _LOCKS[kind], ()
         if kind is functools.cached_property:

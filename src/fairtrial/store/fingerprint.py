@@ -22,6 +22,7 @@ from types import (
     BuiltinFunctionType,
     CodeType,
     FunctionType,
+    GetSetDescriptorType,
     MappingProxyType,
     MethodType,
     ModuleType,
@@ -36,6 +37,7 @@ from fairtrial.store.origins import is_library, library_stamp
 
 _PLAIN = {type(None), bool, int, float, complex, bytes, type(...), type(NotImplemented)}
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), type(os.environ))
+_COMPILED_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _BOOKKEEPING = {
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__name__"),
     *("__package__", "__warningregistry__", "__doc__", "__module__", "__dict__", "__weakref__"),
@@ -143,6 +145,8 @@ class Fingerprint:
             self._add_array(value)
         elif torch and kind in (torch.Tensor, torch.nn.Parameter):
             self._add_tensor(value)
+        elif kind is GetSetDescriptorType:
+            self._put("slot", value.__qualname__)
         elif kind is weakref.ref:
             self._add_all("weak", [value()])
         elif isinstance(value, _STATELESS) or _is_output(value):
@@ -245,9 +249,12 @@ class Fingerprint:
 
     def _add_class(self, kind: type) -> None:
         self._put("class", kind.__qualname__)
+        if not isinstance(kind.__module__, str):  # Cython's own types have none
+            return
         # A class made by a call, such as make_dataclass, may claim a library as its home.
         is_made = kind.__module__ in ("types", "abc") and not _is_library_name(kind)
-        if is_library(kind.__module__) and "<locals>" not in kind.__qualname__ and not is_made:
+        is_installed = is_library(kind.__module__) and "<locals>" not in kind.__qualname__
+        if (is_installed and not is_made) or kind.__flags__ & _COMPILED_TYPE:
             self._add_home(kind.__module__)
         else:
             self._add((type(kind), kind.__bases__))

@@ -3,6 +3,7 @@
 import hashlib
 import sys
 import sysconfig
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from importlib.machinery import ModuleSpec
@@ -62,17 +63,20 @@ def _stamp(top: str) -> str:
             digest.update(path.read_bytes())
         return digest.hexdigest()
     for distribution in _distributions(top):
-        lines = (distribution.read_text("RECORD") or "").splitlines()
-        # Launchers and bytecode differ between two installs of the same files.
-        files = sorted(it for it in lines if it.startswith(top) and "sha256=" in it)
-        kept = [it for it in files if ".dist-info/" not in it]
-        digest.update("\n".join([distribution.version, *kept]).encode())
+        digest.update("\n".join([distribution.version, *_files(distribution, top)]).encode())
     return digest.hexdigest()
 
 
 def _distributions(top: str) -> list[metadata.Distribution]:
-    try:
-        return [metadata.distribution(top)]
-    except (metadata.PackageNotFoundError, ValueError):
-        names = sorted(set(_packages_distributions().get(top, ())))
-        return [metadata.distribution(name) for name in names]
+    with suppress(metadata.PackageNotFoundError):  # the full search takes a second
+        if _files(namesake := metadata.distribution(top), top):
+            return [namesake]
+    names = sorted(set(_packages_distributions().get(top, ())))
+    return [metadata.distribution(name) for name in names]
+
+
+def _files(distribution: metadata.Distribution, top: str) -> list[str]:
+    """With their digests, less those that differ between two installs of the same build."""
+    lines = (distribution.read_text("RECORD") or "").splitlines()
+    own = [it for it in lines if it.startswith(top) and ".dist-info/" not in it]
+    return sorted(it for it in own if "sha256=" in it and "__pycache__" not in it)

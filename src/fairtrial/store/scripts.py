@@ -62,7 +62,7 @@ class Scripts:
     def _add_shell(self, text: str, folder: Path) -> None:
         for word in dict.fromkeys(_WORD.findall(text)):
             self._add_name(word, folder)
-            self._add_name(word.lstrip("/"), folder)  # as in "$HERE/train.py"
+            self._add_name(word.partition("/")[2], folder)  # as in "$HERE/train.py"
         for name in _MODULE_FLAG.findall(text):
             self._add_import(name, folder)
         for name in _VARIABLE.findall(text):
