@@ -19,7 +19,7 @@ TRIAL = """
 import fairtrial as ft
 
 def report(run):
-    name = hash((run.seed, run.cfg["lr"], run.cfg["weight_decay"])) % 2**40
+    name = hash((run.rng("name").initial_seed(), run.cfg["lr"], run.cfg["weight_decay"])) % 2**40
     run.log(name=float(name))
     with open("trained.log", "a") as file:
         file.write(f"{name}\\n")

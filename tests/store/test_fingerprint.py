@@ -50,6 +50,9 @@ CODE = {
     " from .deep import X\n# pack/deep.py\nX = N",
     "file": "train = lambda: open('gain.txt').read()\n# gain.txt\nN",
     "path": "import pathlib\nP = pathlib.Path('d', 'gain')\ntrain = lambda: P\n# d/gain\nN",
+    "script": "import os\ntrain = lambda: os.system(f'python go.py {os.sep}')\n# go.py\nimport a"
+    "\n# a.py\nX = N",
+    "made class": "import types\ntrain = types.new_class('C', exec_body=lambda it: it.update(x=N))",
     "variable": "import os\nos.environ['A_GAIN'] = 'N'\ntrain = lambda: os.getenv('A_GAIN')",
 }
 COMMANDS = {
@@ -133,6 +136,8 @@ def test_another_process_finds_the_same_digests():
 def test_what_cannot_be_read_has_no_digest():
     with pytest.raises(Unreadable, match="generator"):
         digest("batches = (it for it in 'ab')\ntrain = lambda: next(batches)")
+    with pytest.raises(Unreadable, match="names that it computes"):
+        digest("import importlib\ntrain = lambda name: importlib.import_module(name)")
 
 
 def test_each_distinction_between_runs_is_in_the_key():

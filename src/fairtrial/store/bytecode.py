@@ -31,3 +31,7 @@ def imports(code: CodeType) -> Iterator[tuple[str, tuple[str, ...]]]:
         for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 yield "." * level.argval + step.argval, names.argval or ()
+
+
+def imports_by_name(code: CodeType) -> bool:
+    return any({"import_module", "__import__"} & set(each.co_names) for each in nested(code))

@@ -9,6 +9,7 @@ import hashlib
 import io
 import os
 import random
+import re
 import sys
 import threading
 import weakref
@@ -34,10 +35,13 @@ import numpy as np
 from fairtrial.store import bytecode
 from fairtrial.store.named_files import NamedFiles
 from fairtrial.store.origins import is_library, library_stamp
+from fairtrial.store.scripts import Scripts
 
 _PLAIN = {type(None), bool, int, float, complex, bytes, type(...), type(NotImplemented)}
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), type(os.environ))
 _COMPILED_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+_SCRIPT = re.compile(r"(?<!\S)\S+\.(?:py|sh)(?!\S)")
+_LONGEST_COMMAND = 1000
 _BOOKKEEPING = {
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__name__"),
     *("__package__", "__warningregistry__", "__doc__", "__module__", "__dict__", "__weakref__"),
@@ -105,10 +109,18 @@ class Fingerprint:
         self._put(text)
         if "." in text or "/" in text:
             for folder in dict.fromkeys(["", self._folder]):
-                if digest := self.files.digest(os.path.join(folder, text)):
-                    self._put("file", digest)
+                for name in dict.fromkeys([text, *_SCRIPT.findall(text[:_LONGEST_COMMAND])]):
+                    self._add_file(os.path.join(folder, name))
         elif text.isidentifier() and text in os.environ:
             self._put("variable", os.environ[text])
+
+    def _add_file(self, path: str) -> None:
+        if digest := self.files.digest(path):
+            self._put("file", digest)
+            if path.endswith((".py", ".sh")):  # to be run, presumably
+                scripts = Scripts(self.files)
+                scripts.add_arguments([path])
+                self._put(scripts.found)
 
     def _add_unordered(self, values: Iterable[object]) -> None:
         digests = []
@@ -140,7 +152,8 @@ class Fingerprint:
         elif isinstance(value, property):
             self._add_all("property", [value.fget, value.fset, value.fdel])
         elif isinstance(value, PurePath):
-            self._put("path", str(value), self.files.digest(str(value)))
+            self._put("path", str(value))
+            self._add_file(str(value))
         elif kind in (np.ndarray, np.memmap):
             self._add_array(value)
         elif torch and kind in (torch.Tensor, torch.nn.Parameter):
@@ -212,6 +225,8 @@ class Fingerprint:
                 return
         else:
             outer, self._folder = self._folder, os.path.dirname(space.get("__file__") or "")
+            if bytecode.imports_by_name(code):
+                raise Unreadable(f"{function.__name__} imports modules by names that it computes")
             self._add(code)
             self._add_namespace(space, bytecode.globals_read(code))
             for name, taken in bytecode.imports(code):
@@ -251,10 +266,7 @@ class Fingerprint:
         self._put("class", kind.__qualname__)
         if not isinstance(kind.__module__, str):  # Cython's own types have none
             return
-        # A class made by a call, such as make_dataclass, may claim a library as its home.
-        is_made = kind.__module__ in ("types", "abc") and not _is_library_name(kind)
-        is_installed = is_library(kind.__module__) and "<locals>" not in kind.__qualname__
-        if (is_installed and not is_made) or kind.__flags__ & _COMPILED_TYPE:
+        if kind.__flags__ & _COMPILED_TYPE or _is_library_name(kind):
             self._add_home(kind.__module__)
         else:
             self._add((type(kind), kind.__bases__))
