@@ -11,7 +11,7 @@ ENVIRONMENT = {
     # Ray then takes loopback for its address, and does not look for a route to a public one.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_AUTH_MODE": "disabled",
+    "RAY_AUTH_MODE": "token",
     "RAY_enable_metrics_collection": "0",
 }
 

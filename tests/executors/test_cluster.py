@@ -1,6 +1,7 @@
 """A real Ray cluster of two nodes, on loopback."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from long_trials import end_session, finish, held, lines, scores, start, status_
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not find_spec("ray"), reason="needs Ray, and /proc"
 )
-ENVIRONMENT = {**os.environ, **ray_node.ENVIRONMENT}
+ENVIRONMENT = {**os.environ, **ray_node.ENVIRONMENT, "RAY_AUTH_TOKEN": secrets.token_hex()}
 
 
 @pytest.fixture
@@ -32,6 +33,7 @@ def cluster():
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
+                env=ENVIRONMENT,
                 start_new_session=True,
             )
             stack.callback(end_session, process)
