@@ -125,7 +125,7 @@ def test_runs_after_an_edit_are_not_kept_under_the_old_key(capsys):
 
 def test_a_record_comes_back_bit_for_bit():
     logged = {"a": Series(), "b": Series(2, 0.1 + 0.2, math.nan, -0.0, math.inf)}
-    record = RunRecord(val=math.nan, test=5e-324, engine="loop", parameters=3, logged=logged)
+    record = RunRecord(val=math.nan, test=5e-324, engine="loop", logged=logged, curve=(0.1,))
     assert repr(decode(encode(record))) == repr(record)
 
 

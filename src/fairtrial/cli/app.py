@@ -17,6 +17,7 @@ from fairtrial.cli.output import BAD_INPUT, OUR_FAULT, USER_CODE_FAILED, print_j
 from fairtrial.cli.run import run
 from fairtrial.cli.schema import schema
 from fairtrial.cli.show import show
+from fairtrial.engine.device_memory import OutOfDeviceMemory
 from fairtrial.errors import InputError, UserCodeError
 from fairtrial.tracebacks import users_traceback
 
@@ -46,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail(str(error), BAD_INPUT, as_json)
     except UserCodeError as error:
         _fail(str(error), USER_CODE_FAILED, as_json, users_traceback(error.__cause__))
+    except OutOfDeviceMemory as error:  # outside a trial, nothing falls back
+        _fail(f"The GPU ran out of memory ({error}).", BAD_INPUT, as_json)
     except typer.TyperException as error:
         _fail(error.format_message(), BAD_INPUT, as_json)
     except Exception as error:  # Python's own status, 1, would read as "--require was not met"

@@ -13,7 +13,7 @@ def encode(record: RunRecord) -> str:
 def decode(text: str) -> RunRecord:
     values = json.loads(text)
     values["logged"] = {key: Series(**series) for key, series in values["logged"]}
-    return RunRecord(**values)
+    return RunRecord(**{**values, "curve": tuple(values["curve"])})
 
 
 def _plain(value: object) -> object:

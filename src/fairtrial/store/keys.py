@@ -69,7 +69,8 @@ class ArmKeys:
         return _digest(
             self._setting,
             [(name, self._value(value)) for name, value in request.cfg.items()],
-            (request.seed, request.draw, request.alone, request.repeat),
+            # The slot stands for the lane.
+            [value for name, value in vars(request).items() if name not in ("cfg", "lane")],
             self._probes if request.probed else None,
             placement,
             self._data_digest(request.seed),
