@@ -57,7 +57,8 @@ def builder(kind: Kind, name: str) -> Callable[..., Any]:
         build = import_module(f"fairtrial.ideas.{name.replace('-', '_')}.trial").build
     elif entry := _plug_ins(kind).get(name):
         with user_code(f"Loading the {kind} {name!r}"):
-            build = user_code(f"The {kind} {name!r}")(entry.load())
+            loaded: Callable[..., Any] = entry.load()
+        build = user_code(f"The {kind} {name!r}")(loaded)
     else:
         raise unknown(kind, name, available(kind))
     return build

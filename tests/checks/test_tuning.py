@@ -22,8 +22,9 @@ def bars(*arguments, **design):
 
 @pytest.mark.parametrize("tuning", ["per-seed", "pilot"])
 @pytest.mark.parametrize("idea", [TUNED, {"lr": RATE, "rank": choice(1, 2)}])
-def test_sound_tuning_raises_nothing(tuning, idea):
-    assert bars(Lab(bowl(3), bowl(-2)), TUNED, idea, tuning=tuning) == []
+def test_sound_tuning_bars_nothing(tuning, idea):
+    warnings = [("tuning_not_covered",)] if tuning == "pilot" else []
+    assert bars(Lab(bowl(3), bowl(-2)), TUNED, idea, tuning=tuning) == warnings
 
 
 def test_an_arm_on_the_edge_keeps_the_other_from_winning():

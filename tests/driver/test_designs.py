@@ -43,7 +43,7 @@ def test_one_score_needs_tuning_once():
     assert ft.run(trial, tuning="once").outcome == "better"
 
 
-@pytest.mark.parametrize(("budget", "tuning"), [(77, "once"), (120, "pilot"), (400, "pilot")])
+@pytest.mark.parametrize(("budget", "tuning"), [(77, "once"), (110, "pilot"), (400, "per-seed")])
 def test_a_budget_of_runs_is_used_and_kept(budget, tuning, capsys):
     trial, calls = counted(trial_with_gain(0.2))
     result = ft.run(trial, budget=budget)

@@ -169,6 +169,11 @@ def _not_covered(tuned: Tuned) -> list[Finding]:
             "Tuning ran once, on separate seeds",
             "Use --tuning per-seed to cover it.",
         )
+    elif tuned.mode == "pilot":
+        evidence, advice = (
+            "All seeds share the centres that two pilot seeds found",
+            "Use --tuning per-seed to cover it.",
+        )
     elif tuned.mode == "fixed-grid":
         evidence, advice = "One configuration per arm serves every seed", "Use --protocol fair."
     elif tuned.mode == "none":

@@ -27,10 +27,15 @@ def check(
     from fairtrial.report.dry_runs import print_dry_run
 
     settings = Settings(seeds=seeds, tuning=tuning)
-    tracks = [*([track] if track else []), *own_data.data_tracks(data, target=column)]
+    tables = own_data.data_tracks(data, target=column)
     with stdout_to_stderr():
         trials = choose_trials(
-            [target], tracks=tracks, track_options=(), model=None, against=None, protocol="fair"
+            [target],
+            tracks=[track, *tables] if track else tables,
+            track_options=(),
+            model=None,
+            against=None,
+            protocol="fair",
         )
         reports = [dry_run(trial, settings) for trial in trials]
     codes = ", ".join({mistake.code: None for report in reports for mistake in report.mistakes})

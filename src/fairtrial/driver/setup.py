@@ -127,7 +127,7 @@ def resolve_arms(trial: Trial, track: "Track | None") -> dict[str, Arm]:
 def _named_direction(arms: Mapping[str, Arm]) -> Direction | None:
     """What the name of a command's score implies, as `val_acc` does."""
     output = arms["baseline"].output
-    return output and (direction_of(output.val) or direction_of(output.test))
+    return (direction_of(output.val) or direction_of(output.test)) if output else None
 
 
 def _check_kind(role: str, arm: Arm, baseline: Arm, *, has_track: bool) -> None:

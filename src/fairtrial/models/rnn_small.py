@@ -15,6 +15,6 @@ class Model(nn.Module):
         self.head = nn.Linear(width, spec.output_size)
 
     def forward(self, x: Tensor) -> Tensor:
-        _, last = self.gru(as_sequence(x).to(self.gru.weight_ih_l0.dtype))
+        _, last = self.gru(as_sequence(x).to(next(self.gru.parameters()).dtype))
         output: Tensor = self.head(last[0])
         return output

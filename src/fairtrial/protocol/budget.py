@@ -16,6 +16,8 @@ _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _BUDGET = re.compile(rf"(\d+(?:\.\d+)?)\s*({'|'.join(_UNITS)}|runs)?")
 # Steps per range after a typical extension: of a whole search, and of one that a pilot centred.
 _TYPICAL_STEPS, _TYPICAL_STEPS_AFTER_PILOT = 7, 4
+# Seeds beyond these are not worth a weaker way of tuning.
+_ENOUGH_SEEDS = 8
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def prices(spaces: Mapping[str, Space]) -> dict[Tuning, Price]:
 def strongest(
     offers: Mapping[Tuning, Price], runs: float, fewest_seeds: int, most_seeds: int
 ) -> tuple[Tuning, int]:
-    """The tuning that buys the most seeds. `once` lets placebos win, so it is the last resort."""
+    """Per-seed tuning, unless it buys few seeds and a pilot more. The others let placebos win."""
     seeds = {tuning: min(most_seeds, price.seeds_for(runs)) for tuning, price in offers.items()}
     fitting = [tuning for tuning in offers if seeds[tuning] >= fewest_seeds]
     if not fitting:
@@ -83,7 +85,7 @@ def strongest(
             f"cheapest design with {fewest_seeds} seeds needs about {needed:,}. "
             "Raise the budget, or tune fewer things."
         )
-    best = max(fitting, key=lambda tuning: (tuning != "once", seeds[tuning]))
+    best = max(fitting, key=lambda tuning: (tuning != "once", min(seeds[tuning], _ENOUGH_SEEDS)))
     return best, seeds[best]
 
 

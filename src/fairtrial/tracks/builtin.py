@@ -27,7 +27,8 @@ def track(name: str, **options: Any) -> Track:
     built = builder("track", name)(**options)
     if not isinstance(built, Track):
         raise InputError(f"The track {name!r} built a {type(built).__name__}, not an ft.Track.")
-    return BuiltinTrack(**vars(built) | {"name": name, "options": options})
+    parts: dict[str, Any] = {**vars(built), "name": name, "options": options}
+    return BuiltinTrack(**parts)
 
 
 def default_options(name: str) -> dict[str, Any]:

@@ -82,7 +82,7 @@ def as_split(data: Any, name: str) -> Split:
     if isinstance(data, Tensor | np.ndarray):
         data = (data, torch.empty(len(data), 0))
     if isinstance(data, tuple | list) and len(data) == 2:
-        return TensorSplit(*as_batch(*data, name))
+        return TensorSplit(*as_batch(data[0], data[1], name))
     if not (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
         raise InputError(
             f"The {name} data must be (x, y) or a Dataset with a length, "
