@@ -3,7 +3,7 @@
 python benchmarks/ideas/accumulator_mlp.py [CASE...]
 """
 
-from outcome_rows import run_cases
+from trial_rows import run_cases
 
 from fairtrial import ideas
 

@@ -5,8 +5,7 @@ python benchmarks/ideas/shared_private_coupling.py [CASE...]
 
 from dataclasses import replace
 
-from outcome_rows import run_cases
-from trial_rows import with_space
+from trial_rows import run_cases, with_space
 
 import fairtrial as ft
 from fairtrial import ideas
