@@ -43,6 +43,7 @@ def test_an_audit_writes_its_page(call, stored):
     ("old", "new", "message"),
     [
         ('"format_version": 1', '"format_version": 2', "newer format"),
+        ('"format_version": 1', '"format_version": "1"', "(format_version: "),
         ('"outcome": "better"', '"outcome": 3', "(outcome: "),
         ("{", "", "Invalid JSON"),
     ],
