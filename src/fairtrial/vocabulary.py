@@ -10,6 +10,7 @@ Outcome = Literal["better", "worse", "equivalent", "inconclusive", "invalid"]
 Severity = Literal["invalid", "blocks", "warning"]
 ProtocolName = Literal["fair", "v1"]
 Tuning = Literal["per-seed", "pilot", "once"]
+Task = Literal["regression", "classification"]
 EngineName = Literal["auto", "batched", "loop"]
 
 

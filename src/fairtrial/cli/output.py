@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -40,6 +40,11 @@ def command_line(context: typer.Context) -> str:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_one_or_list(values: Sequence[object]) -> None:
+    """One trial's JSON is an object, and that of several a list."""
+    print_json(values[0] if len(values) == 1 else list(values))
 
 
 def enforce(required: Outcome | None, outcomes: list[Outcome]) -> None:

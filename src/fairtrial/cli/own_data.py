@@ -1,10 +1,11 @@
 """The options that make a track from a table."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from fairtrial.errors import InputError
+from fairtrial.vocabulary import Task
 
 if TYPE_CHECKING:
     from fairtrial.tracks.track import Track
@@ -16,7 +17,7 @@ TargetOption = Annotated[
     str | None, Option("--target", metavar="COLUMN", help="The column of --data to predict.")
 ]
 TaskOption = Annotated[
-    Literal["regression", "classification"] | None,
+    Task | None,
     Option(help="For --data.  [default: inferred from the target]"),
 ]
 GroupOption = Annotated[

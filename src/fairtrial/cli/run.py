@@ -16,7 +16,7 @@ from fairtrial.cli.output import (
     RequireOption,
     command_line,
     enforce,
-    print_json,
+    print_one_or_list,
     stdout_to_stderr,
 )
 from fairtrial.cli.results_folder import results_folder
@@ -91,6 +91,7 @@ def run(
 ) -> None:
     """Tune both arms of a trial alike, train paired seeds, and judge the difference."""
     from fairtrial.cli.targets import choose_trials
+    from fairtrial.driver.files import PAGE
     from fairtrial.driver.settings import Settings
     from fairtrial.driver.study import conduct
     from fairtrial.report.console import make_console, text
@@ -142,10 +143,9 @@ def run(
             results = conduct(trials, replace(settings, out=folder), command)
 
     if as_json:
-        plain = [result.to_dict() for result in results]
-        print_json(plain[0] if len(plain) == 1 else plain)
+        print_one_or_list([result.to_dict() for result in results])
     else:
         console = make_console()
         print_results(console, results)
-        console.print(text(f"\nWritten: {folder / 'report.html'}"), soft_wrap=True)
+        console.print(text(f"\nWritten: {folder / PAGE}"), soft_wrap=True)
     enforce(require, [result.outcome for result in results])

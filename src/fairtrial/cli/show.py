@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from fairtrial.cli.output import JsonFlag, print_json
+from fairtrial.cli.output import JsonFlag, print_one_or_list
 
 
 def show(
@@ -30,8 +30,7 @@ def show(
 
     results = [result for path in paths for result in read_results(path)]
     if as_json:
-        plain = [result.to_dict() for result in results]
-        print_json(plain[0] if len(plain) == 1 else plain)
+        print_one_or_list([result.to_dict() for result in results])
     elif form == "terminal":
         print_results(make_console(), results)
     elif form in ("latex", "csv"):

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairtrial.checks.codes import BOTH, finding
+from fairtrial.checks.codes import BOTH, finding, other
 from fairtrial.checks.contest import Contest
 from fairtrial.checks.runs import mean_of
 from fairtrial.driver.bench import Bench, requests_for
@@ -118,12 +118,12 @@ class Controls:
         switched_off = replace(idea, cfg={**idea.cfg, **common, **off})
         if not self._differ(baseline, switched_off):
             return []
-        (plain,), (other,) = (
+        (plain,), (as_off,) = (
             self._repeated("baseline", baseline),
             self._repeated("idea", switched_off),
         )
         message = (
-            f"Switched off with {dict(off)}, the idea scores {other.test:.8g} where the baseline "
+            f"Switched off with {dict(off)}, the idea scores {as_off.test:.8g} where the baseline "
             f"scores {plain.test:.8g} ({baseline.describe()}). Something besides the idea differs: "
             "look at weight decay, initialisation, data order and random draws."
         )
@@ -184,7 +184,7 @@ class Controls:
             plain, redrawn = self._bench.records(side, [request, replace(request, draw=1)])
             if plain.digest != redrawn.digest:
                 return []
-        richer: Side = "baseline" if side == "idea" else "idea"
+        richer = other(side)
         message = (
             f'The {richer} has more trials, and the {side} ignores cfg["draw"], so it cannot be '
             f"given as many. Let the draw (or {{draw}}) reseed the {side}'s batch order, or give "

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairtrial.checks import runs as run_checks
 from fairtrial.checks.codes import BOTH, finding
-from fairtrial.checks.contest import Contest, contest_of, hold_contest
+from fairtrial.checks.contest import Contest, hold_contest
 from fairtrial.checks.judge import Judgement
 from fairtrial.checks.mechanism import unverified
 from fairtrial.driver.bench import Bench, requests_for
@@ -47,7 +47,7 @@ class Evidence:
 
     def at_threshold(self, alpha: float) -> "Evidence":
         rules = replace(self.contest.rules, alpha=alpha)
-        return replace(self, contest=contest_of(self.contest.tuned, rules))
+        return replace(self, contest=replace(self.contest, rules=rules))
 
 
 def gather(bench: Bench, settings: Settings, budget: Budget | None, alpha: float) -> Evidence:

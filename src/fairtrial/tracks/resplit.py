@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,9 +13,8 @@ from fairtrial.errors import InputError
 from fairtrial.streams import stream
 from fairtrial.tracks.measures import MEASURES
 from fairtrial.tracks.splits import FixedSplit, Stream, TensorSplit, as_batch, as_split
-from fairtrial.vocabulary import require_one_of
+from fairtrial.vocabulary import Task, require_one_of
 
-Task = Literal["regression", "classification"]
 Splitter = Callable[[int], Sequence[FixedSplit]]
 
 _MOST_OBVIOUS_CLASSES = 20
@@ -58,7 +57,7 @@ def of_arrays(
     held_out = [_share(len(pool), val_fraction, "val"), _share(len(pool), test_fraction, "test")]
     sizes = [_remainder(len(pool), held_out), *held_out]
     if options.get("ordered"):
-        parts = [pool.subset(rows) for rows in torch.arange(len(pool)).split(sizes)]
+        parts = _in_order(pool, sizes)
         return lambda seed: parts, {**implied, "resplits": False}
     return partial(cut, pool, sizes), implied
 
@@ -83,9 +82,13 @@ def of_datasets(
     held_out = _share(len(pool), val_fraction, "val")
     sizes = [_remainder(len(pool), [held_out]), held_out]
     if options.get("ordered"):
-        parts = [pool.subset(rows) for rows in torch.arange(len(pool)).split(sizes)]
+        parts = _in_order(pool, sizes)
         return lambda seed: (*parts, tests), implied
     return lambda seed: (*cut(pool, sizes, seed), tests), implied
+
+
+def _in_order(pool: FixedSplit, sizes: list[int]) -> list[FixedSplit]:
+    return [pool.subset(rows) for rows in torch.arange(len(pool)).split(sizes)]
 
 
 def _fixed_split(data: Any, name: str) -> FixedSplit:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,7 @@ from fairtrial.readers.table import Table
 from fairtrial.tracks import table_columns, table_splits
 from fairtrial.tracks.table_columns import Categories, Feature, as_categories, is_gap
 from fairtrial.tracks.table_splits import FixedSplits, RandomSplits
-from fairtrial.vocabulary import require_one_of
-
-Task = Literal["regression", "classification"]
+from fairtrial.vocabulary import Task, require_one_of
 
 FEWEST_ROWS = 10
 MOST_INPUTS = 200_000_000

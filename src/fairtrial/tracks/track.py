@@ -11,7 +11,7 @@ from fairtrial.tracks import resplit
 from fairtrial.tracks.measures import LOSSES, MEASURES
 from fairtrial.trial.arm import Arm
 from fairtrial.trial.space import Space, log
-from fairtrial.vocabulary import Direction, require_one_of
+from fairtrial.vocabulary import Direction, Task, require_one_of
 
 _DEFAULTS = Arm(space={"lr": log(0.0015, 0.006), "epochs": 18, "batch": 128})
 
@@ -70,7 +70,7 @@ class Track:
         x: Any,
         y: Any,
         *,
-        task: resplit.Task | None = None,
+        task: Task | None = None,
         val_fraction: float = 0.2,
         test_fraction: float = 0.2,
         name: str = "arrays",
@@ -92,7 +92,7 @@ class Track:
         val: Any = None,
         *,
         augment: Callable[..., Any] | None = None,
-        task: resplit.Task | None = None,
+        task: Task | None = None,
         val_fraction: float = 0.2,
         name: str = "datasets",
         **options: Any,
@@ -111,7 +111,7 @@ class Track:
         path: str | os.PathLike[str],
         target: str,
         *,
-        task: resplit.Task | None = None,
+        task: Task | None = None,
         group_column: str | None = None,
         time_column: str | None = None,
         drop: Sequence[str] = (),
