@@ -10,6 +10,7 @@ from long_trials import scores
 import fairtrial as ft
 from fairtrial.driver import setup
 from fairtrial.engine import auto, rehearsal
+from fairtrial.engine.batched import series
 from fairtrial.engine.batched.trainer import BatchedTrainer
 from fairtrial.engine.device_memory import allocation_failure
 from fairtrial.engine.loop import Loop
@@ -34,13 +35,13 @@ def gpu(monkeypatch):
             trained.append((job.role, job.device, width))
             return replace(job, device="cpu")
 
-        def batch(job, requests, layout):
-            return BatchedTrainer(place(job, layout.width), requests, layout)
+        def batch(job, requests, layout, savings):
+            return BatchedTrainer(place(job, layout.width), requests, layout, savings)
 
         def loop(job, request):
             return Loop(place(job, 1), request)
 
-        monkeypatch.setattr(auto, "BatchedTrainer", batch)
+        monkeypatch.setattr(series, "BatchedTrainer", batch)
         monkeypatch.setattr(auto, "Loop", loop)
         monkeypatch.setattr(
             rehearsal, "BatchedTrainer", lambda job, *it: BatchedTrainer(on_cpu(job), *it)

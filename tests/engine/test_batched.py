@@ -241,6 +241,15 @@ def test_a_hook_that_replaces_a_buffer_keeps_its_batching():
     assert_agree(between(Tied).but(hooks=[ft.every(4, rescale)]))
 
 
+def halve_rate(run):
+    run.optimizer.param_groups[0]["lr"] /= 2
+
+
+@pytest.mark.parametrize("optimizer", [ft.Arm(), with_optimizer(optim.Adagrad)])
+def test_a_hook_that_uses_the_optimiser_late_keeps_its_batching(optimizer):
+    assert_agree(optimizer.but(hooks=[ft.every(5, halve_rate)]))
+
+
 def test_augmented_datasets_agree():
     examples = [(torch.full((3,), index / 40), index / 20.0) for index in range(60)]
     track = ft.Track.from_datasets(
@@ -314,10 +323,6 @@ def counting_loss(run, batch):
     return run.loss(batch) * run.state["calls"]
 
 
-def halve_rate(run):
-    run.optimizer.param_groups[0]["lr"] /= 2
-
-
 def set_attribute(run):
     run.model[1].p = float(torch.rand(())) / 2
 
@@ -343,7 +348,6 @@ TRAPS = {
         "rng('mine')",
     ),
     "state": (ft.Arm(loss=counting_loss), "run.state"),
-    "hook on the optimiser": (ft.Arm(hooks=[ft.every(5, halve_rate)]), "run.optimizer"),
     "hook on an attribute": (
         between(nn.Dropout).but(hooks=[ft.every(5, set_attribute)]),
         "1.p is set by a hook",

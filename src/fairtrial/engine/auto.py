@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fairtrial.engine.batched.refusal import Unbatchable, refusing_on_error
-from fairtrial.engine.batched.trainer import BatchedTrainer
+from fairtrial.engine.batched.refusal import Unbatchable
+from fairtrial.engine.batched.series import BatchSeries
 from fairtrial.engine.conditions import training_conditions
 from fairtrial.engine.device_memory import watching_memory
 from fairtrial.engine.interface import Job, Placement
@@ -20,6 +20,7 @@ class AutoEngine:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._rehearsals: dict[str, Rehearsal] = {}
+        self._series: dict[str, BatchSeries] = defaultdict(lambda: BatchSeries(job))
 
     def pack(self, requests: Sequence[RunRequest]) -> list[list[RunRequest]]:
         packs: list[list[RunRequest]] = []
@@ -41,7 +42,8 @@ class AutoEngine:
         layout = rehearsal.layout
         if layout is None or request.alone:
             return Placement(threads=threads)
-        return Placement(layout.width, layout.slot(request), layout.shared_optimizer, threads)
+        stepping = layout.fitted_to(request).stepping
+        return Placement(layout.width, layout.slot(request), stepping, threads)
 
     def plan(self, request: RunRequest) -> tuple[Rehearsal, int]:
         rehearsal = self._rehearsal(request)
@@ -55,9 +57,8 @@ class AutoEngine:
         with training_conditions(threads=threads):
             if layout is not None and not pack[0].alone:
                 try:
-                    with watching_memory(self._job.device, layout.width), refusing_on_error():
-                        slots = {layout.slot(request): request for request in pack}
-                        return BatchedTrainer(self._job, slots, layout).run()
+                    series = self._series[self._kind(pack[0])]
+                    return series.train(pack, layout.fitted_to(pack[0]))
                 except Unbatchable as refusal:
                     reason = str(refusal)
             # The loop goes first: if it fails too, its error is the one that the user needs.

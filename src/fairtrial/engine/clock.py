@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from fairtrial.errors import InputError
-from fairtrial.runs import Cfg
+from fairtrial.runs import CURVE_POINTS, Cfg
 
 
 @dataclass
@@ -31,6 +31,11 @@ class Clock:
     @property
     def progress(self) -> float:
         return min(1.0, self.consumed / self.budget)
+
+    @property
+    def curve_points(self) -> int:
+        """How many points of the learning curve have been passed."""
+        return int(self.progress * CURVE_POINTS + 1e-9)
 
     @property
     def is_over(self) -> bool:

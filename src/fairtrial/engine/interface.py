@@ -38,7 +38,7 @@ class Placement(NamedTuple):
 
     width: int = 1
     slot: int = 0
-    shared_optimizer: bool = False
+    stepping: str = "separate"
     threads: int = 1
 
 

@@ -43,10 +43,10 @@ class Loop:
         else:
             self._default_step()
         loss: Tensor | None = run._first_loss
-        if loss is not None and training.curve_points_due:
+        if loss is not None and (due := clock.curve_points - len(training.curve)):
             # A loss left over from one of torch.func's transforms cannot be read.
             with suppress(RuntimeError):
-                training.extend_curve(float(loss))
+                training.curve += [float(loss)] * due
         taken = clock.consumed - consumed
         self._note_idleness(taken)
         clock.steps += 1

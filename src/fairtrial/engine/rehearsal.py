@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from fairtrial.engine.batched.layout import Layout
+from fairtrial.engine.batched.optimizers.mapped import own_settings
 from fairtrial.engine.batched.refusal import Unbatchable, refusing_on_error
-from fairtrial.engine.batched.trainer import BatchedTrainer, Layout
+from fairtrial.engine.batched.trainer import BatchedTrainer
 from fairtrial.engine.broadcast import NoBroadcast
 from fairtrial.engine.device_memory import OutOfDeviceMemory, allocation_failure
 from fairtrial.engine.interface import Job
@@ -91,16 +93,22 @@ def _working_layout(job: Job, first: RunRequest, second: RunRequest, width: int)
     expected = [
         float(loop.step() or 0) for _ in range(min(_STEPS, loop.training.clock.total_steps))
     ]
-    shared = Layout(width, shared_optimizer=True)
-    try:
-        _check_against(expected, job, first, second, shared)
-    except Unbatchable as refusal:
-        if allocation_failure(refusal) is not None:
-            raise
-        separate = replace(shared, shared_optimizer=False)
-        _check_against(expected, job, first, second, separate)
-        return separate
-    return shared
+    for stepping in ("shared", "mapped"):
+        try:
+            layout = Layout(width, stepping)
+            if stepping == "mapped":
+                with refusing_on_error():
+                    optimizers = [Loop(job, each).training.optimizers for each in (first, second)]
+                    layout = replace(layout, own_settings=own_settings(optimizers))
+            _check_against(expected, job, first, second, layout)
+        except Unbatchable as refusal:
+            if allocation_failure(refusal) is not None:
+                raise
+        else:
+            return layout
+    separate = Layout(width, "separate")
+    _check_against(expected, job, first, second, separate)
+    return separate
 
 
 def _check_against(
@@ -109,8 +117,7 @@ def _check_against(
     # The second run is the telling one: the first lends its module to the whole batch.
     with refusing_on_error():
         trainer = BatchedTrainer(job, {0: first, 1: second}, replace(layout, width=2))
-        with trainer.stepping():
-            losses = [float(trainer.step()[1]) for _ in expected]
+        losses = trainer.first_losses(len(expected), slot=1)
     tolerance = _TOLERANCE[job.device.partition(":")[0]]
     for loss, wanted in zip(losses, expected, strict=True):
         if not math.isclose(loss, wanted, rel_tol=tolerance, abs_tol=1e-7):

@@ -62,7 +62,7 @@ class Training:
                 periods = self._probes.setdefault(each.probe, [])
                 periods += [Every(each.every, each.probe)] if each.every else []
         self._scheduled = 0
-        self._curve: list[float] = []
+        self.curve: list[float] = []
 
     def start(self) -> None:
         """Builds the optimisers, and seeds the generators that dropout and the like draw from."""
@@ -79,13 +79,6 @@ class Training:
             self._scheduled += 1
             for scheduler in self.schedulers:
                 scheduler.step()
-
-    @property
-    def curve_points_due(self) -> int:
-        return int(self.clock.progress * CURVE_POINTS + 1e-9) - len(self._curve)
-
-    def extend_curve(self, loss: float) -> None:
-        self._curve += [loss] * self.curve_points_due
 
     def due_hooks(self, progress_before: float) -> list[Every]:
         return [hook for hook in self.job.arm.hooks or () if self._is_due(hook, progress_before)]
@@ -137,7 +130,7 @@ class Training:
             samples=self.clock.consumed + self.run._side_samples,
             gradient_evaluations=gradient_evaluations,
             logged=self.run._logged,
-            curve=tuple(self._curve) if len(self._curve) == CURVE_POINTS else (),
+            curve=tuple(self.curve) if len(self.curve) == CURVE_POINTS else (),
         )
 
     def _is_due(self, every: Every, progress_before: float) -> bool:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
+from fairtrial.engine.batched.memo import Memo
 from fairtrial.engine.batched.refusal import Unbatchable
 from fairtrial.engine.batched.stack import Slots
 from fairtrial.engine.clock import Clock
+from fairtrial.engine.sampler import Sampler
 from fairtrial.engine.training import Training
 from fairtrial.tracks.splits import Batch, TensorSplit
 
 _CHUNK_BYTES = 16 << 20
 
 
-def feed(trainings: Sequence[Training], slots: Slots) -> Iterator[Batch]:
+def feed(trainings: Sequence[Training], slots: Slots, memo: Memo) -> Iterator[Batch]:
     first = trainings[0]
     splits = [training.problem.sources["train"] for training in trainings]
     if len({len(split) for split in splits}) > 1:
@@ -26,12 +28,25 @@ def feed(trainings: Sequence[Training], slots: Slots) -> Iterator[Batch]:
     if isinstance(splits[0], TensorSplit) and all(each.is_plain for each in samplers.values()):
         rows_held = _CHUNK_BYTES // (splits[0].x[0].nbytes * slots.width)
     for sizes in _chunks(clock, rows_held):
-        taken = {order: each.take(sum(sizes), exact=True) for order, each in samplers.items()}
+        rows = sum(sizes)
+        if rows == clock.budget and rows_held:
+            taken = {order: _whole(each, order, rows, memo) for order, each in samplers.items()}
+        else:
+            taken = {order: each.take(rows, exact=True) for order, each in samplers.items()}
         x, y = (
             slots.stack(part).to(first.job.device)
             for part in zip(*(taken[order] for order in orders), strict=True)
         )
         yield from map(Batch, x.split(sizes, dim=1), y.split(sizes, dim=1))
+
+
+def _whole(sampler: Sampler, order: tuple[int, int], rows: int, memo: Memo) -> Batch:
+    """All of a run's batches, which are also those of its seed's runs in later batches."""
+    batch: Batch | None = memo.get((order, rows))
+    if batch is None:
+        batch = sampler.take(rows, exact=True)
+        memo.keep((order, rows), batch, batch)
+    return batch
 
 
 def _chunks(clock: Clock, most_rows: int) -> Iterator[list[int]]:

@@ -7,29 +7,34 @@ import torch
 from torch import Tensor
 
 from fairtrial.engine.batched.refusal import Tripwire, Unbatchable
+from fairtrial.engine.batched.stack import Slots
 from fairtrial.engine.batched.substitutes import Substitutes
 from fairtrial.engine.run import Run
 from fairtrial.tracks.splits import Batch
 
+Logged = list[tuple[str, Tensor]]
+
 
 class JointRun(Run):
-    def __init__(self, runs: Sequence[Run], substitutes: Substitutes) -> None:
+    def __init__(self, runs: Sequence[Run], slots: Slots, substitutes: Substitutes) -> None:
         vars(self).update(vars(runs[0]))
-        self._runs, self._substitutes = runs, substitutes
+        self._runs, self._slots, self._substitutes = runs, slots, substitutes
+        self._first_loss = torch.empty(0)  # so that the first step is like any other
         vars(self)["state"] = Tripwire("its loss uses run.state")
         self.optimizer = Tripwire("its loss uses run.optimizer")
-        self.entries: list[tuple[str, Tensor]] = []
+        self.entries: Logged = []
         """What was logged in this step."""
 
     def rng(self, name: str) -> torch.Generator:
-        return self._substitutes.token(name)
+        return self._substitutes.draws.token(name)
 
     def take(self, n: int | None = None, source: str = "train", *, exact: bool = False) -> Batch:
         if source == "train":
             raise Unbatchable("its loss takes more training data")
         with self._substitutes.suspended():
             batches = [run.take(n, source, exact=exact) for run in self._runs]
-        return Batch(*(self._substitutes.per_run(part) for part in zip(*batches, strict=True)))
+        stacks = map(self._slots.stack, zip(*batches, strict=True))
+        return Batch(*map(self._substitutes.mapped.each, stacks))
 
     def log(self, **values: Any) -> None:
         for key, value in values.items():

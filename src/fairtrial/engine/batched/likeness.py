@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,9 @@ _SKIPPED = frozenset(["_flat_weights", "_flat_weight_refs", "_parameters", "_buf
 
 
 def require_alike(models: Sequence[nn.Module], when: str) -> None:
-    first = _Portrait(models[0]).features
+    first = _features(models[0])
     for model in models[1:]:
-        features = _Portrait(model).features
+        features = _features(model)
         if features != first:
             name = next(key for key in first | features if first.get(key) != features.get(key))
             raise Unbatchable(
@@ -37,30 +37,41 @@ def require_alike(models: Sequence[nn.Module], when: str) -> None:
             )
 
 
+def described(value: Any, known: Sequence[object], is_alias: Callable[[Tensor], bool]) -> object:
+    """`value` in a form that compares equal where behaviour is. The `known` go by their place."""
+    return _Portrait({id(each): at for at, each in enumerate(known)}, is_alias).describe(value)
+
+
+def _features(model: nn.Module) -> dict[tuple[str, str], object]:
+    modules = dict(model.named_modules())
+    registered = {
+        id(tensor)
+        for module in modules.values()
+        for tensor in (*module._parameters.values(), *module._buffers.values())
+    }
+    names: dict[int, object] = {id(module): name for name, module in modules.items()}
+    describe = _Portrait(names, lambda tensor: id(tensor) in registered).describe
+    features = {}
+    for name, module in modules.items():
+        features[name, "class"] = describe(type(module))
+        features[name, "layers"] = describe(module._modules)
+        for key, value in vars(module).items():
+            if key in _SKIPPED or (key[0] == "_" and isinstance(value, dict | set) and not value):
+                continue
+            # Hooks are keyed by a counter that differs between models.
+            is_hooks = isinstance(value, dict) and key.startswith("_") and "hooks" in key
+            features[name, key] = describe([*value.values()] if is_hooks else value)
+    return features
+
+
 class _Portrait:
-    """A module's Python state, as values that compare equal where behaviour is equal."""
+    """Python state, as values that compare equal where behaviour is equal."""
 
-    def __init__(self, model: nn.Module) -> None:
-        modules = dict(model.named_modules())
-        self._seen: dict[int, object] = {id(module): name for name, module in modules.items()}
-        self._registered = {
-            id(tensor)
-            for module in modules.values()
-            for tensor in (*module._parameters.values(), *module._buffers.values())
-        }
+    def __init__(self, seen: dict[int, object], is_alias: Callable[[Tensor], bool]) -> None:
+        self._seen, self._is_alias = seen, is_alias
         self._kept: list[object] = []
-        self.features: dict[tuple[str, str], object] = {}
-        for name, module in modules.items():
-            self.features[name, "class"] = self._describe(type(module))
-            self.features[name, "layers"] = self._describe(module._modules)
-            for key, value in vars(module).items():
-                if key in _SKIPPED or (key.startswith("_") and _is_empty(value)):
-                    continue
-                # Hooks are keyed by a counter that differs between models.
-                is_hooks = isinstance(value, dict) and key.startswith("_") and "hooks" in key
-                self.features[name, key] = self._describe([*value.values()] if is_hooks else value)
 
-    def _describe(self, value: Any) -> object:
+    def describe(self, value: Any) -> object:
         if isinstance(value, _PLAIN):
             return value
         if isinstance(value, float | complex | np.generic):
@@ -68,18 +79,18 @@ class _Portrait:
         if isinstance(value, type) and "<locals>" not in value.__qualname__:
             return value
         if isinstance(value, tuple):
-            return tuple(map(self._describe, value))
-        if isinstance(value, Tensor):
-            return self._describe_tensor(value)
+            return tuple(map(self.describe, value))
         if id(value) in self._seen:
             return ("seen", self._seen[id(value)])
+        if isinstance(value, Tensor):
+            return self._describe_tensor(value)
         self._seen[id(value)] = len(self._seen)
         self._kept.append(value)  # so that no later object can reuse its id
         parts = _parts(value)
-        return id(value) if parts is None else self._describe(parts)
+        return id(value) if parts is None else self.describe(parts)
 
     def _describe_tensor(self, tensor: Tensor) -> object:
-        if id(tensor) in self._registered or tensor.requires_grad:
+        if tensor.requires_grad or self._is_alias(tensor):
             raise Unbatchable("the model keeps a parameter or an activation in a plain attribute")
         try:
             return (tensor.shape, tensor.dtype, tensor.cpu().tolist())
@@ -114,7 +125,3 @@ def _is_plain_object(value: Any) -> bool:
     """All its state is in `vars`, unlike that of, say, random.Random."""
     constructor: object = type(value).__new__
     return hasattr(value, "__dict__") and constructor is object.__new__
-
-
-def _is_empty(value: object) -> bool:
-    return isinstance(value, dict | set) and not value

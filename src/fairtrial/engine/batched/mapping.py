@@ -5,9 +5,10 @@ stacked tensors from code that could use them. This is the only place that reach
 release of PyTorch changes these functions, the runs go to the loop.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 from torch._C import _functorch
@@ -31,6 +32,13 @@ class Mapped:
     def stacked(self, tensor: Tensor) -> Tensor:
         return _functorch._remove_batch_dim(tensor, self.level, self.width, 0)
 
+    def on_stacks(self, rule: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls `rule` outside vmap, with the stack of each tensor among `arguments`."""
+        stacks = [self.stacked(it) if isinstance(it, Tensor) else it for it in arguments]
+        with self.outside():
+            result = rule(*stacks)
+        return self.each(result) if isinstance(result, Tensor) else tuple(map(self.each, result))
+
     @staticmethod
     def outside() -> AbstractContextManager[object]:
         """Inside vmap, CUDA's dropout draws its mask in another way than it does alone."""
@@ -39,6 +47,10 @@ class Mapped:
     def is_innermost(self) -> bool:
         """False inside a transform of the user's own, such as `torch.func.grad`."""
         return _functorch.current_level() == self.level
+
+
+def is_mapped(tensor: Tensor) -> bool:
+    return _functorch.is_functorch_wrapped_tensor(tensor)
 
 
 @contextmanager

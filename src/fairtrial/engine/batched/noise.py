@@ -2,22 +2,31 @@
 
 import pickle
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fairtrial.engine.batched.memo import Memo
 from fairtrial.engine.batched.refusal import Unbatchable
 
 T = TypeVar("T")
 
 
+@dataclass(frozen=True, eq=False)
+class _State:
+    tensors: list[Tensor]
+    name: Hashable = None
+    """Set where other runs may pass through this very state."""
+
+
 class Noise:
     """One state of torch's global generators for each run."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, memo: Memo) -> None:
         self._generators = [torch.default_generator]
         if device != "cpu":
             index = torch.device(device).index
@@ -26,12 +35,14 @@ class Noise:
                     torch.cuda.current_device() if index is None else index
                 ]
             )
-        self._states: list[list[Tensor]] = []
+        self._memo = memo
+        self._states: list[_State] = []
         self._untouched: object = None
 
     def add_run(self) -> None:
         """The generators are now as the next run's training would find them."""
-        self._states.append(self._get())
+        tensors = self._get()
+        self._states.append(_State(tensors, _as_bytes(tensors)))
 
     def begin(self) -> None:
         self._untouched = self._everything()
@@ -40,9 +51,28 @@ class Noise:
         """`work(run's index)` for every run, each under its own state."""
         outer, results = self._get(), []
         for index, state in enumerate(self._states):
-            self._set(state)
+            self._set(state.tensors)
             results.append(work(index))
-            self._states[index] = self._get()
+            after = self._get()
+            if state.name is None or _as_bytes(after) != _as_bytes(state.tensors):
+                self._states[index] = _State(after)
+        self._set(outer)
+        return results
+
+    def each_remembered(self, name: Hashable, draw: Callable[[], Tensor]) -> list[Tensor]:
+        """As `each`. The runs of a seed all draw the same, so later ones only look it up."""
+        outer, results = self._get(), []
+        for index, state in enumerate(self._states):
+            found = self._memo.get((state.name, name))
+            if found is None:
+                self._set(state.tensors)
+                numbers, after = draw(), self._get()
+                found = numbers, _State(after, object())
+                key = (state.name, name)
+                if state.name is None or not self._memo.keep(key, found, [numbers, *after]):
+                    found = numbers, _State(after)
+            results.append(found[0])
+            self._states[index] = found[1]
         self._set(outer)
         return results
 
@@ -52,8 +82,7 @@ class Noise:
             raise Unbatchable("it draws random numbers in a way that cannot be kept apart by run")
 
     def _everything(self) -> object:
-        of_torch = [state.numpy().tobytes() for state in self._get()]
-        return of_torch, random.getstate(), pickle.dumps(np.random.get_state())
+        return _as_bytes(self._get()), random.getstate(), pickle.dumps(np.random.get_state())
 
     def _get(self) -> list[Tensor]:
         return [generator.get_state() for generator in self._generators]
@@ -61,3 +90,7 @@ class Noise:
     def _set(self, states: list[Tensor]) -> None:
         for generator, state in zip(self._generators, states, strict=True):
             generator.set_state(state)
+
+
+def _as_bytes(states: list[Tensor]) -> bytes:
+    return b"".join(state.numpy().tobytes() for state in states)

@@ -13,6 +13,10 @@ class Unbatchable(BaseException):
     """
 
 
+class Unrepeatable(BaseException):
+    """A step cannot be replayed, or departs from its recording. The batch needs plain vmap."""
+
+
 class Tripwire:
     """Stands in for something that is not each run's own while they train together."""
 

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from fairtrial.engine.batched.refusal import Unbatchable
 
 T = TypeVar("T")
+Gradients = Mapping[int, Tensor | None]
+"""Keyed by the place of their parameter in the stack."""
 Place = tuple[dict[str, Any], str]
 
 
@@ -64,9 +66,15 @@ class Stack:
         finally:
             self._install(self.own[0])
 
-    def share_gradients(self, gradients: Mapping[int, Tensor | None]) -> None:
+    def holds(self, tensor: Tensor) -> bool:
+        """Whether `tensor` is a view of some run's parameter or buffer."""
+        address = tensor.untyped_storage().data_ptr()
+        return any(address == each.untyped_storage().data_ptr() for each in self.tensors)
+
+    def share_gradients(self, gradients: Gradients) -> None:
         for index, gradient in gradients.items():
-            rows = None if gradient is None else gradient.contiguous().unbind()
+            # A copy, since the user may keep a gradient, and a replay would overwrite it.
+            rows = None if gradient is None else gradient.clone().unbind()
             for tensors, slot in zip(self.own, self._slots.used, strict=True):
                 tensors[index].grad = None if rows is None else rows[slot]
 

@@ -3,40 +3,38 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from fairtrial.engine.batched.draws import Draw, Draws, Form, Mask, Numbers
 from fairtrial.engine.batched.mapping import Mapped
-from fairtrial.engine.batched.noise import Noise
-from fairtrial.engine.batched.recurrent import CELLS, recur
 from fairtrial.engine.batched.refusal import Unbatchable
-from fairtrial.engine.batched.stack import Slots
-from fairtrial.engine.run import Run
+from fairtrial.engine.batched.rules.attention import attend, opened
+from fairtrial.engine.batched.rules.linear import linear
+from fairtrial.engine.batched.rules.recurrent import CELLS, recur
 
-_DROPOUTS = {functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d}
-_DRAWS = {torch.rand, torch.randn, torch.randint, torch.randperm}
-_DRAWS_LIKE = {torch.rand_like, torch.randn_like}
-_HANDLED = frozenset([functional.linear, *CELLS, *_DROPOUTS, *_DRAWS, *_DRAWS_LIKE])
+if TYPE_CHECKING:
+    from fairtrial.engine.batched.replay.tape import Tape
+
+_DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
+_DRAWS = (torch.rand, torch.randn, torch.randint, torch.randperm)
+_DRAWS_LIKE = (torch.rand_like, torch.randn_like)
 
 
 class Substitutes(TorchFunctionMode):
     mapped: Mapped
     """Set for each step."""
+    tape: "Tape | None"
+    """Set for a step that is being recorded."""
 
-    def __init__(self, runs: Sequence[Run], slots: Slots, noise: Noise) -> None:
+    def __init__(self, draws: Draws, device_type: str) -> None:
         super().__init__()
-        self._runs, self._slots, self._noise = runs, slots, noise
-        self._device_type = runs[0].device.type
+        self.draws, self._device_type = draws, device_type
         self._is_suspended = False
-        self._tokens: dict[str, torch.Generator] = {}
-
-    def per_run(self, values: Sequence[Tensor]) -> Tensor:
-        """One tensor under vmap, that is `values[i]` to run i."""
-        return self.mapped.each(self._slots.stack(values))
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -47,53 +45,53 @@ class Substitutes(TorchFunctionMode):
         finally:
             self._is_suspended = False
 
-    def token(self, name: str) -> torch.Generator:
-        """A generator that stands for every run's `rng(name)`."""
-        if name not in self._tokens:
-            self._tokens[name] = torch.Generator().manual_seed(0)
-        return self._tokens[name]
-
-    def require_tokens_unused(self) -> None:
-        unused = torch.Generator().manual_seed(0).get_state()
-        for name, token in self._tokens.items():
-            if not token.get_state().equal(unused):
-                raise Unbatchable(f"its draws from rng({name!r}) cannot be kept apart by run")
-
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.is_autocast_enabled(self._device_type):
             raise Unbatchable("it uses autocast, which would round other operations")
-        if func not in _HANDLED:
+        rule = _RULES.get(func)
+        if rule is None or self._is_suspended or not self.mapped.is_innermost():
             return func(*args, **kwargs)
-        if self._is_suspended or not self.mapped.is_innermost():
-            return func(*args, **kwargs)
-        if func is functional.linear:
-            return self._linear(*args, **kwargs)
-        if func in CELLS:
-            return recur(CELLS[func], args, self._linear, partial(self._drop, functional.dropout))
-        if func in _DROPOUTS:
-            return self._drop(func, *args, **kwargs)
-        if func in _DRAWS_LIKE:
-            args = (_ones_laid_out_like(args[0]), *args[1:])
-        name = next(
-            (key for key, it in self._tokens.items() if it is kwargs.get("generator")), None
-        )
-        if name is not None:
-            draws = [func(*args, **kwargs | {"generator": run.rng(name)}) for run in self._runs]
-            return self.per_run(draws)
-        return self.per_run(self._noise.each(lambda _: func(*args, **kwargs)))
+        return rule(self, func, *args, **kwargs)
 
-    def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """vmap's own rule takes several passes over the result, where one will do."""
-        if weight.ndim != 2 or bias is None or bias.ndim != 1:
+    def _linear(self, _: Any, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if weight.ndim != 2 or (bias is not None and bias.ndim != 1):
             return functional.linear(input, weight, bias)
-        x, weights, biases = map(self.mapped.stacked, (input, weight, bias))
-        rows = x if x.ndim == 3 else x.reshape(len(x), -1, x.shape[-1])
-        if weights.shape[1] == 1:  # BLAS is slow at products with a single column
-            result = (rows * weights).sum(-1, keepdim=True) + biases.unsqueeze(1)
-        else:
-            result = torch.baddbmm(biases.unsqueeze(1), rows, weights.mT)
-        return self.mapped.each(result if x.ndim == 3 else result.view(*x.shape[:-1], -1))
+        result: Tensor = self.mapped.on_stacks(linear, input, weight, bias)
+        return result
+
+    def _recur(self, func: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        return recur(
+            CELLS[func],
+            arguments,
+            partial(self._linear, None),
+            partial(self._drop, functional.dropout),
+        )
+
+    def _layer_norm(
+        self,
+        func: Any,
+        input: Tensor,
+        normalized_shape: Sequence[int],
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        eps: float = 1e-5,
+    ) -> Tensor:
+        """The kernel is only vectorised if it is given a weight and a bias."""
+        ones = torch.ones(normalized_shape, dtype=input.dtype, device=input.device)
+        result: Tensor = func(input, normalized_shape, ones, ones - 1, eps)
+        result = result if weight is None else result * weight
+        return result if bias is None else result + bias
+
+    def _look_inside(self, func: Any, *args: Any, **kwargs: Any) -> object:
+        with self:
+            return opened(func)(*args, **kwargs)
+
+    def _attend(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        # A GPU draws this dropout inside a fused kernel, in a way that cannot be repeated here.
+        if self._device_type != "cpu" or not kwargs.get("dropout_p", any(args[4:5])):
+            return func(*args, **kwargs)
+        return attend(partial(self._drop, functional.dropout), *args, **kwargs)
 
     def _drop(
         self,
@@ -105,15 +103,31 @@ class Substitutes(TorchFunctionMode):
     ) -> Tensor:
         if not training or p == 0:
             return input
-        ones = _ones_laid_out_like(input)
-        with self.mapped.outside():
-            masks = self._noise.each(lambda _: func(ones, p))
-        mask = self.per_run(masks)
+        if not 0 <= p <= 1:
+            return func(input, p)  # which says what is wrong
+        mask = self._drawn(Mask(func, Form.of(input), p))
         return input.mul_(mask) if inplace else input * mask
 
+    def _draw_like(self, func: Any, input: Tensor, **kwargs: Any) -> Tensor:
+        return self._draw(func, Form.of(input), **kwargs)
 
-def _ones_laid_out_like(tensor: Tensor) -> Tensor:
-    """Random numbers fill a tensor in the order of its memory."""
-    order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)
-    empty = torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device)
-    return empty.fill_(1)
+    def _draw(self, func: Any, *args: Any, **kwargs: Any) -> Tensor:
+        return self._drawn(Numbers(func, args, kwargs))
+
+    def _drawn(self, draw: Draw) -> Tensor:
+        fill = partial(self.draws.stacked, draw)
+        with self.mapped.outside():
+            numbers = self.tape.draw(draw, fill) if self.tape else fill()
+        return self.mapped.each(numbers)
+
+
+_RULES: dict[Any, Callable[..., Any]] = {
+    functional.linear: Substitutes._linear,
+    functional.layer_norm: Substitutes._layer_norm,
+    functional.multi_head_attention_forward: Substitutes._look_inside,
+    functional.scaled_dot_product_attention: Substitutes._attend,
+    **dict.fromkeys(CELLS, Substitutes._recur),
+    **dict.fromkeys(_DROPOUTS, Substitutes._drop),
+    **dict.fromkeys(_DRAWS, Substitutes._draw),
+    **dict.fromkeys(_DRAWS_LIKE, Substitutes._draw_like),
+}

@@ -1,44 +1,42 @@
 """Trains a batch of runs in step."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fairtrial.engine.batched.feed import feed
-from fairtrial.engine.batched.joint_run import JointRun
+from fairtrial.engine.batched.layout import Layout, Savings
 from fairtrial.engine.batched.likeness import require_alike
-from fairtrial.engine.batched.mapping import mapped_over
+from fairtrial.engine.batched.memo import Memo
 from fairtrial.engine.batched.noise import Noise
+from fairtrial.engine.batched.optimizers.mapped import MappedOptimizer
+from fairtrial.engine.batched.optimizers.shared import SharedOptimizer
+from fairtrial.engine.batched.passes import Passes, Step
 from fairtrial.engine.batched.refusal import Tripwire, Unbatchable
-from fairtrial.engine.batched.shared_optimizer import SharedOptimizer
+from fairtrial.engine.batched.replay.replayer import Replayer
 from fairtrial.engine.batched.stack import Slots, Stack
-from fairtrial.engine.batched.substitutes import Substitutes
 from fairtrial.engine.interface import Job
 from fairtrial.engine.meters import GradientMeter
 from fairtrial.engine.training import Training
 from fairtrial.runs import RunRecord, RunRequest
 from fairtrial.trial.hooks import Every
-from fairtrial.trial.space import Log
+from fairtrial.trial.prediction import Probe
 
-
-@dataclass(frozen=True)
-class Layout:
-    width: int
-    shared_optimizer: bool
-    """One optimiser steps all runs. Otherwise each run's own steps its own tensors."""
-
-    def slot(self, request: RunRequest) -> int:
-        return (request.seed + int(request.lane * self.width)) % self.width
+# Python is several times slower after kernels have flushed the cache, so each goes in stretches.
+_MOST_STEPS_OWED = 32
 
 
 class BatchedTrainer:
-    def __init__(self, job: Job, requests: Mapping[int, RunRequest], layout: Layout) -> None:
+    def __init__(
+        self,
+        job: Job,
+        requests: Mapping[int, RunRequest],
+        layout: Layout,
+        savings: Savings | None = None,
+    ) -> None:
         """`requests` are keyed by slot."""
-        self._job = job
         self._slots = Slots(list(requests), layout.width)
         first, *rest = requests.values()
         self._trainings = [Training(job, first)]
@@ -47,7 +45,8 @@ class BatchedTrainer:
         self._models = [training.model for training in self._trainings]
         # Stacked first, since an optimiser may keep references to its parameters' memory.
         self._stack = Stack(self._models, self._slots)
-        self._noise = Noise(job.device)
+        memo = savings.memo if savings else Memo(room=0)
+        self._noise = Noise(job.device, memo)
         for training in self._trainings:
             training.start()
             self._noise.add_run()
@@ -55,111 +54,117 @@ class BatchedTrainer:
         require_alike(self._models, "differs from run to run")
 
         runs = [training.run for training in self._trainings]
-        self._shared = None
-        if layout.shared_optimizer:
-            optimizers = [training.optimizers for training in self._trainings]
-            self._shared = SharedOptimizer(optimizers, self._stack, self._slots)
-            for run in runs:
-                run.optimizer = Tripwire("a hook uses run.optimizer")
-        self._substitutes = Substitutes(runs, self._slots, self._noise)
-        self._joint = JointRun(runs, self._substitutes)
-        self._batches = feed(self._trainings, self._slots)
-        self._ranged = self._ranged_values() if job.arm.loss else {}
+        self._joint = self._joint_optimizer(layout)
+        for run in runs if self._joint else ():
+            run.optimizer = Tripwire("a hook uses run.optimizer")
+        self._passes = Passes(job, runs, self._stack, self._slots, self._noise)
+        self._replayer = None
+        if savings and savings.recordings.failure is None:
+            self._replayer = Replayer(self._passes, savings.recordings)
+        self._batches = feed(self._trainings, self._slots, memo)
+        self._may_owe = layout.stepping == "shared" and not self._trainings[0].schedulers
+        self._owed: list[tuple[Callable[[], Step], int]] = []
+        """Steps whose Python has run and whose kernels have not, with the curve's length then."""
+        self._latest: Step
+        self._curves: list[list[float]] = []
         self._dead: set[int] = set()
-        self._gradient_evaluations = [0] * len(runs)
+        self._joint_evaluations = 0
+        self._own_evaluations = [0] * len(runs)
 
     def run(self) -> list[RunRecord]:
-        with self.stepping():
+        with self._stepping():
             while not self._clock.is_over:
-                self.step()
+                self._step()
+            self._catch_up()
 
         def finish(index: int) -> RunRecord:
-            evaluations = self._gradient_evaluations[index]
-            return self._trainings[index].finish("batched", evaluations, dead=index in self._dead)
+            training, slot = self._trainings[index], self._slots.used[index]
+            training.curve = [losses[slot] for losses in self._curves]
+            evaluations = self._joint_evaluations + self._own_evaluations[index]
+            return training.finish("batched", evaluations, dead=index in self._dead)
 
         return self._noise.each(finish)
 
+    def first_losses(self, steps: int, slot: int) -> list[float]:
+        losses = []
+        with self._stepping():
+            for _ in range(steps):
+                self._step()
+                self._catch_up()
+                losses.append(float(self._latest.losses[slot]))
+        return losses
+
+    def _joint_optimizer(self, layout: Layout) -> SharedOptimizer | MappedOptimizer | None:
+        optimizers = [training.optimizers for training in self._trainings]
+        if layout.stepping == "shared":
+            return SharedOptimizer(optimizers, self._stack, self._slots)
+        if layout.stepping == "mapped":
+            return MappedOptimizer(optimizers, self._stack, self._slots, layout.own_settings)
+        return None
+
     @contextmanager
-    def stepping(self) -> Iterator[None]:
+    def _stepping(self) -> Iterator[None]:
         """Steps go inside. On leaving, checks that nothing leaked from one run to another."""
         self._noise.begin()
         with sdpa_kernel(SDPBackend.MATH):  # vmap has no rule for fused attention
             yield
         self._noise.require_untouched()
-        self._substitutes.require_tokens_unused()
+        self._passes.draws.require_tokens_unused()
         require_alike(self._models[:2], "changes during training")
 
-    def step(self) -> Tensor:
-        """One update of every run, and whatever is due after it. Returns the losses by slot."""
-        stack, clock, first = self._stack, self._clock, self._trainings[0]
+    def _step(self) -> None:
+        """One update of every run, and whatever is due after it."""
+        clock, first = self._clock, self._trainings[0]
         progress = clock.progress
-        losses = self._losses()
-        trainable = [stack.tensors[index] for index in stack.trainable]
-        found = torch.autograd.grad(losses, trainable, torch.ones_like(losses), allow_unused=True)
-        gradients = dict(zip(stack.trainable, found, strict=True))
-        if self._shared:
-            self._shared.step(gradients)
-        else:
-            stack.share_gradients(gradients)
-            self._noise.each(self._step_own_optimizers)
-            stack.reclaim_data()
+        self._start_update()
         clock.steps += 1
-        if first.curve_points_due:
-            by_slot = losses.flatten().tolist()
-            for training, slot in zip(self._trainings, self._slots.used, strict=True):
-                training.extend_curve(by_slot[slot])
+        hooks, probes = first.due_hooks(progress), first.due_probes(progress)
+        if hooks or probes or not self._may_owe or len(self._owed) == _MOST_STEPS_OWED:
+            self._catch_up()
         if first.schedulers:
             for training in self._trainings:
                 training.follow_schedule()
-            if self._shared:
-                self._shared.read_settings()
-        hooks, probes = first.due_hooks(progress), first.due_probes(progress)
-        if self._shared and (hooks or probes):
-            stack.share_gradients(gradients)
+            if self._joint:
+                self._joint.read_settings()
+        if self._joint and (hooks or probes):
+            self._stack.share_gradients(self._latest.gradients)
         if hooks:
             self._run_hooks(hooks)
         if probes:
-            if self._shared:
-                self._shared.share_state()
-            for index, training in enumerate(self._trainings):
-                with self._surviving(index):
-                    training.probe(probes if index not in self._dead else [])
-        return losses.detach()
+            self._run_probes(probes)
 
-    def _losses(self) -> Tensor:
-        x, y = next(self._batches)
-        rows, joint = x.shape[1], self._joint
+    def _start_update(self) -> None:
+        batch = next(self._batches)
+        rows = batch.x.shape[1]
         self._clock.consumed += rows
-        meter = GradientMeter(self._models[0]) if self._job.arm.loss else None
-        with mapped_over(self._slots.width) as mapped:
-            self._substitutes.mapped = mapped
-            ranged = {key: mapped.each(values) for key, values in self._ranged.items()}
-            joint.entries, joint.cfg = [], {**self._trainings[0].run.cfg, **ranged}
-            tensors = [mapped.each(tensor) for tensor in self._stack.tensors]
-            with self._stack.lent(tensors), self._substitutes:
-                loss = joint.loss((mapped.each(x), mapped.each(y)))
-            losses = mapped.stacked(loss)
-            logged = [(key, mapped.stacked(value)) for key, value in joint.entries]
-        if meter:
-            meter.close()
-            rows = meter.count or rows
-        self._gradient_evaluations = [count + rows for count in self._gradient_evaluations]
-        for key, values in logged:
+        promise = self._replayer.promise(batch) if self._replayer else None
+        if promise:
+            self._owed.append((promise, self._clock.curve_points))
+        else:
+            self._catch_up()
+            step = self._replayer.record(batch) if self._replayer else self._passes.step(batch)
+            self._finish_update(step, self._clock.curve_points)
+        self._joint_evaluations += self._passes.rows_seen or rows
+
+    def _catch_up(self) -> None:
+        for promise, curve_points in self._owed:
+            self._finish_update(promise(), curve_points)
+        self._owed.clear()
+
+    def _finish_update(self, step: Step, curve_points: int) -> None:
+        for key, values in step.logged:
             by_slot = values.tolist()
             for training, slot in zip(self._trainings, self._slots.used, strict=True):
                 training.run.log(**{key: by_slot[slot]})
-        return losses
-
-    def _ranged_values(self) -> dict[str, Tensor]:
-        """To a loss, a value from a `log` range is a tensor, since each run has its own."""
-        return {
-            key: torch.tensor(
-                self._slots.spread([training.request.cfg[key] for training in self._trainings]),
-                device=self._job.device,
-            )
-            for key, entry in (self._job.arm.space or {}).items()
-            if isinstance(entry, Log)
-        }
+        if curve_points > len(self._curves):
+            self._curves += [step.losses.flatten().tolist()] * (curve_points - len(self._curves))
+        if self._joint:
+            step = step._replace(gradients=self._joint.step(step.gradients))
+        else:
+            self._stack.share_gradients(step.gradients)
+            self._noise.each(self._step_own_optimizers)
+            self._stack.reclaim_data()
+        self._latest = step
 
     def _step_own_optimizers(self, index: int) -> None:
         if index not in self._dead:
@@ -174,7 +179,7 @@ class BatchedTrainer:
                 for hook in hooks if index not in self._dead else ():
                     hook.action(training.run)
             meter.close()
-            self._gradient_evaluations[index] += meter.count
+            self._own_evaluations[index] += meter.count
 
         require_alike(self._models[:2], "changes during training")
         consumed = self._clock.consumed
@@ -185,6 +190,13 @@ class BatchedTrainer:
             raise Unbatchable("a hook changes run.cfg")
         self._stack.reclaim_all()
         require_alike(self._models, "is set by a hook")
+
+    def _run_probes(self, probes: list[Probe]) -> None:
+        if isinstance(self._joint, SharedOptimizer):
+            self._joint.share_state()
+        for index, training in enumerate(self._trainings):
+            with self._surviving(index):
+                training.probe(probes if index not in self._dead else [])
 
     @contextmanager
     def _surviving(self, index: int) -> Iterator[None]:

@@ -6,18 +6,27 @@ rate times its part of that buffer. Weight decay needs the real parameters, and 
 """
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, optim
 from torch.optim import optimizer as optimizer_module
 
+from fairtrial.engine.batched.optimizers.unit_steps import unit_steps
 from fairtrial.engine.batched.refusal import Unbatchable
-from fairtrial.engine.batched.stack import Slots, Stack
+from fairtrial.engine.batched.stack import Gradients, Slots, Stack
 
-_FUSED = (optim.Adam, optim.AdamW)
-_STOCK = (*_FUSED, optim.SGD, optim.NAdam, optim.RAdam, optim.RMSprop, optim.Adamax, optim.Adadelta)
+_STOCK = (
+    optim.Adam,
+    optim.AdamW,
+    optim.SGD,
+    optim.NAdam,
+    optim.RAdam,
+    optim.RMSprop,
+    optim.Adamax,
+    optim.Adadelta,
+)
 _PER_RUN = ("lr", "weight_decay")
 _OF_SPEED = ("foreach", "fused", "capturable", "differentiable")
 
@@ -43,9 +52,10 @@ class SharedOptimizer:
         for group in self._groups:
             group.read_settings()
 
-    def step(self, gradients: Mapping[int, Tensor | None]) -> None:
+    def step(self, gradients: Gradients) -> Gradients:
         for group in self._groups:
             group.step(gradients)
+        return gradients
 
     def share_state(self) -> None:
         """Give each run's own optimiser its state, for a probe to read."""
@@ -69,13 +79,10 @@ class _Group:
         self._params = [stack.tensors[member].detach() for member in self.members]
         if any(each != self.members for each in members):
             raise Unbatchable("its parameter groups differ from run to run")
-        self._sizes = [param[0].numel() for param in self._params]
-        self._update = self._params[0].new_zeros(slots.width, sum(self._sizes))
-        self._update.grad = self._gradient = torch.zeros_like(self._update)
-        if any(param.dtype != self._update.dtype for param in self._params):
+        if any(param.dtype != self._params[0].dtype for param in self._params):
             raise Unbatchable("its parameters differ in type")
-        self._parts = self._split(self._update)
-        self._gradient_parts = self._split(self._gradient)
+        if self._params[0].is_complex():
+            raise Unbatchable("its parameters are complex")
 
         kind: Any = type(peers[0])
         self._names = [
@@ -84,8 +91,7 @@ class _Group:
             if name not in ("params", *_PER_RUN, *_OF_SPEED)
         ]
         settings = {name: self._groups[0][name] for name in self._names}
-        speed = {"fused": True} if kind in _FUSED else {"foreach": False}
-        self._inner = kind([self._update], lr=1.0, weight_decay=0.0, **settings, **speed)
+        self._unit_steps = unit_steps(kind, settings, self._params)
         self.read_settings()
 
     def read_settings(self) -> None:
@@ -93,7 +99,7 @@ class _Group:
         for name in self._names:
             if any(group[name] != first[name] for group in self._groups):
                 raise Unbatchable(f"its optimiser's {name} differs from run to run")
-            self._inner.param_groups[0][name] = first[name]
+            self._unit_steps.settings[name] = first[name]
         rates, decays = ([float(group[name]) for group in self._groups] for name in _PER_RUN)
         self._rates = self._columns(rates)
         self._shrink = self._decays = None
@@ -103,41 +109,35 @@ class _Group:
             sign = -1 if first.get("maximize") else 1
             self._decays = self._columns([sign * decay for decay in decays])
 
-    def step(self, gradients: Mapping[int, Tensor | None]) -> None:
+    def step(self, gradients: Gradients) -> None:
         own = [gradients.get(member) for member in self.members]
         present = [gradient for gradient in own if gradient is not None]
         if len(present) < len(own):
             raise Unbatchable("some of its parameters get no gradient")
-        # The copy also makes them contiguous: fused Adam misreads a transposed gradient.
-        torch._foreach_copy_(self._gradient_parts, present)
         if self._decays is not None:
-            torch._foreach_addcmul_(self._gradient_parts, self._params, self._decays)
+            present = [*torch._foreach_addcmul(present, self._params, self._decays)]
+            present = [gradient.contiguous() for gradient in present]
         if self._shrink is not None:
             torch._foreach_mul_(self._params, self._shrink)
-        self._update.zero_()
-        self._inner.step()
-        torch._foreach_addcmul_(self._params, self._parts, self._rates)
+        torch._foreach_addcmul_(self._params, self._unit_steps.take(present), self._rates)
 
     def share_state(self) -> None:
-        for name, value in self._inner.state[self._update].items():
-            is_stacked = isinstance(value, Tensor) and value.shape == self._update.shape
-            parts = self._split(value) if is_stacked else None
+        for name, value in self._unit_steps.state().items():
             for peer, group, slot in zip(self._peers, self._groups, self._slots.used, strict=True):
                 for at, param in enumerate(group["params"]):
-                    peer.state[param][name] = value if parts is None else parts[at][slot].clone()
-
-    def _split(self, flat: Tensor) -> list[Tensor]:
-        parts = flat.split(self._sizes, dim=1)
-        return [part.view(param.shape) for part, param in zip(parts, self._params, strict=True)]
+                    is_own = isinstance(value, list)
+                    peer.state[param][name] = value[at][slot].clone() if is_own else value
 
     def _columns(self, per_run: list[float]) -> list[Tensor]:
         """Each run's number, shaped to scale each parameter."""
-        column = self._update.new_tensor(self._slots.spread(per_run))
+        column = self._params[0].new_tensor(self._slots.spread(per_run))
         return [column.view(-1, *[1] * (param.ndim - 1)) for param in self._params]
 
 
 def _require_stock(peers: Sequence[Any]) -> None:
     kind = type(peers[0])
+    if kind not in _STOCK or _is_patched(kind.step):
+        raise Unbatchable("its optimiser is not a stock one")
     watched = (
         optimizer_module._global_optimizer_pre_hooks
         or optimizer_module._global_optimizer_post_hooks
@@ -147,13 +147,21 @@ def _require_stock(peers: Sequence[Any]) -> None:
         replaced = [
             name
             for name, value in vars(peer).items()
-            if hasattr(kind, name) and not _is_schedulers_wrapper(value, kind)
+            if hasattr(kind, name) and not is_schedulers_wrapper(value, peer)
         ]
         hooked = peer._optimizer_step_pre_hooks or peer._optimizer_step_post_hooks
         alike = type(peer) is kind and len(peer.param_groups) == len(peers[0].param_groups)
-        if kind not in _STOCK or not alike or peer.state or replaced or hooked or watched:
+        if not alike or peer.state or replaced or hooked or watched:
             raise Unbatchable("its optimiser is not a stock one")
 
 
-def _is_schedulers_wrapper(step: Any, kind: type[optim.Optimizer]) -> bool:
-    return hasattr(step, "_wrapped_by_lr_sched") and getattr(step, "__wrapped__", None) is kind.step
+def is_schedulers_wrapper(step: Any, optimizer: Any) -> bool:
+    is_marked = hasattr(step, "_wrapped_by_lr_sched")
+    return is_marked and getattr(step, "__wrapped__", None) is type(optimizer).step
+
+
+def _is_patched(step: Any) -> bool:
+    """Whether anyone but torch wrote or wrapped it."""
+    if not getattr(step, "__globals__", {}).get("__name__", "").startswith("torch."):
+        return True
+    return hasattr(step, "__wrapped__") and _is_patched(step.__wrapped__)

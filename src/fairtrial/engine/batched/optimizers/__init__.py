@@ -1,0 +1,1 @@
+"""Stepping the optimisers of all the runs in a batch at once."""

@@ -1,0 +1,1 @@
+"""Layers on stacks with a row for each run, where vmap's own rule is missing or slow."""
