@@ -20,6 +20,7 @@ from fairtrial.cli.output import (
     stdout_to_stderr,
 )
 from fairtrial.cli.results_folder import results_folder
+from fairtrial.cli.startup import import_what_trains, making_lasting_objects
 from fairtrial.vocabulary import EngineName, ProtocolName, Tuning
 
 
@@ -90,12 +91,13 @@ def run(
     require: RequireOption = None,
 ) -> None:
     """Tune both arms of a trial alike, train paired seeds, and judge the difference."""
-    from fairtrial.cli.targets import choose_trials
-    from fairtrial.driver.files import PAGE
-    from fairtrial.driver.settings import Settings
-    from fairtrial.driver.study import conduct
-    from fairtrial.report.console import make_console, text
-    from fairtrial.report.trial_summary import print_results
+    with making_lasting_objects():
+        from fairtrial.cli.targets import choose_trials
+        from fairtrial.driver.files import PAGE
+        from fairtrial.driver.settings import Settings
+        from fairtrial.driver.study import conduct
+        from fairtrial.report.console import make_console, text
+        from fairtrial.report.trial_summary import print_results
 
     whole_seeds: Any = int(seeds) if seeds and seeds.isdecimal() else seeds
     settings = Settings(
@@ -130,14 +132,16 @@ def run(
         sheet=sheet,
     )
     with scaling.stopping_on_interrupt(as_json), stdout_to_stderr():
-        trials = choose_trials(
-            targets,
-            tracks=[*(track or ()), *own_tracks],
-            track_options=track_option or (),
-            model=model,
-            against=against,
-            protocol=protocol,
-        )
+        with making_lasting_objects():
+            trials = choose_trials(
+                targets,
+                tracks=[*(track or ()), *own_tracks],
+                track_options=track_option or (),
+                model=model,
+                against=against,
+                protocol=protocol,
+            )
+            import_what_trains(trials)
         command = command_line(context)
         with results_folder(out, Path(targets[0]).stem, command) as folder:
             results = conduct(trials, replace(settings, out=folder), command)

@@ -1,8 +1,12 @@
 """Counting what a run costs."""
 
+import sys
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
+from itertools import repeat
+from operator import length_hint, sub
 from typing import Any
 
 import torch
@@ -27,9 +31,8 @@ class GradientMeter:
         self._handle.remove()
 
     def _watch(self, inputs: tuple[Any, ...], output: Any) -> None:
-        outputs = list(tensors_in(output))
-        rows = next((len(each) for each in (*tensors_in(inputs), *outputs) if each.ndim), 0)
-        differentiable = next((each for each in outputs if each.requires_grad), None)
+        outputs = tensors_in(output)
+        rows = next((each.shape[0] for each in tensors_in(inputs) + outputs if each.ndim), 0)
         self.count += rows
         passes = 0
 
@@ -39,25 +42,28 @@ class GradientMeter:
             if passes > 1:
                 self.count += rows
 
-        if differentiable is not None:
-            differentiable.register_hook(on_backward)
+        for each in outputs:
+            if each.requires_grad:
+                each.register_hook(on_backward)
+                break
 
 
 class BackwardMeter:
     """Counts the backward passes that reach a model, for a step that goes round its forward."""
 
     def __init__(self, params: Sequence[Tensor]) -> None:
-        self._passes: Counter[int] = Counter()
+        # A hook that runs no Python, since a small model's backward pass would feel it.
+        self._countdowns = [repeat(None, sys.maxsize) for _ in params]
+        self._left = [sys.maxsize] * len(params)
         self._handles = [
-            param.register_hook(lambda _, at=at: self._passes.update([at]))
-            for at, param in enumerate(params)
+            param.register_hook(partial(next, countdown))
+            for param, countdown in zip(params, self._countdowns, strict=True)
         ]
 
     def take(self) -> int:
         """The passes since the last call."""
-        passes = max(self._passes.values(), default=0)
-        self._passes.clear()
-        return passes
+        before, self._left = self._left, [*map(length_hint, self._countdowns)]
+        return max(map(sub, before, self._left), default=0)
 
     def close(self) -> None:
         for handle in self._handles:
@@ -114,13 +120,15 @@ class MemoryMeter(TorchDispatchMode):
         self.peak = max(self.peak, self._alive)
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
+def tensors_in(value: Any) -> list[Tensor]:
     if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
+        return [value]
+    if isinstance(value, dict):
+        value = [*value.values()]
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return []
 
 
-def _dense(value: Any) -> Iterator[Tensor]:
-    return (each for each in tensors_in(value) if each.layout == torch.strided)
+def _dense(value: Any) -> list[Tensor]:
+    return [each for each in tensors_in(value) if each.layout == torch.strided]

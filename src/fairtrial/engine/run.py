@@ -44,6 +44,7 @@ class Run:
         self._samplers: dict[str, Sampler] = {}
         self._rngs: dict[str, torch.Generator] = {}
         self._logged: dict[str, Series] = {}
+        self._is_on_cpu = self.device.type == "cpu"
         self._side_samples = 0
         self._in_own_loss = False
         self._first_loss: Tensor | None = None
@@ -71,13 +72,15 @@ class Run:
         towards the arm's cost, and those of `train` also bring training nearer to its end.
         """
         size = self._clock.batch if n is None else n
-        if not isinstance(size, Integral) or size < 1:
+        if not isinstance(size, (int, Integral)) or size < 1:
             raise InputError(f"take() needs a positive whole number of samples, got {n!r}.")
         x, y = self._sampler(source).take(int(size), exact=exact)
         if source == "train":
-            self._clock.consumed += len(x)
+            self._clock.consumed += x.shape[0]
         else:
-            self._side_samples += len(x)
+            self._side_samples += x.shape[0]
+        if self._is_on_cpu and x.is_cpu and y.is_cpu:
+            return Batch(x, y)
         return Batch(x.to(self.device), y.to(self.device))
 
     def criterion(self, outputs: Tensor, targets: Tensor) -> Tensor:

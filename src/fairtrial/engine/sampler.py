@@ -18,17 +18,16 @@ class Sampler:
         self._augment = objective.track.augment if source == "train" else None
         self._rng = torch.Generator().manual_seed(seed)
         self._order = torch.arange(0)
-        self._taken = 0
-
-    @property
-    def is_plain(self) -> bool:
+        self._taken = self._at = 0
+        self._size = len(split)
+        self.is_plain = isinstance(split, TensorSplit) and self._augment is None
         """Whether one large take gives the same rows as several small ones."""
-        return isinstance(self._split, TensorSplit) and self._augment is None
+        if isinstance(split, TensorSplit) and self.is_plain:
+            self._split = TensorSplit(split.x, objective.training_targets(split.y))
 
     def take(self, n: int, *, exact: bool = False) -> Batch:
         """`n` samples, or unless `exact` the rest of the epoch if that is less."""
-        size = len(self._split)
-        n = n if exact else min(n, size - self._taken % size)
+        n = n if exact else min(n, self._size - self._taken % self._size)
         if self.is_plain:
             x, y = self._read(n)
         else:
@@ -39,8 +38,9 @@ class Sampler:
                 x, y = self._read(n)
                 if self._augment is not None:
                     x = _augmented(self._augment, x, draw_seed)
+            y = self._objective.training_targets(y)
         self._taken += n
-        return Batch(x, self._objective.training_targets(y))
+        return Batch(x, y)
 
     def _read(self, n: int) -> Batch:
         if isinstance(self._split, Stream):
@@ -48,11 +48,11 @@ class Sampler:
             if len(batch.x) != n:
                 raise InputError(f"A Stream was asked for {n} samples, and gave {len(batch.x)}.")
             return batch
-        size = len(self._split)
-        if epochs := [self._epoch(size) for _ in range(-((len(self._order) - n) // size))]:
-            self._order = torch.cat([self._order, *epochs])
-        rows, self._order = self._order[:n], self._order[n:]
-        return self._split.fetch(rows)
+        if (lacking := self._at + n - self._order.shape[0]) > 0:
+            epochs = [self._epoch(self._size) for _ in range(-(-lacking // self._size))]
+            self._order, self._at = torch.cat([self._order[self._at :], *epochs]), 0
+        self._at += n
+        return self._split.fetch(self._order[self._at - n : self._at])
 
     def _epoch(self, size: int) -> torch.Tensor:
         if self._objective.track.ordered:

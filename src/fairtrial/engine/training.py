@@ -140,12 +140,12 @@ class Training:
     def predict(self, split: FixedSplit) -> Tensor:
         size = max(self.clock.batch, _EVALUATION_VALUES // math.prod(self.problem.spec.input_shape))
         outputs = []
-        for rows in torch.arange(len(split)).split(size):
-            if isinstance(split, TensorSplit):
-                x = split.fetch(rows).x
+        for start in range(0, len(split), size):
+            if isinstance(split, TensorSplit):  # a copy, which the model is free to change
+                x = split.x[start : start + size].clone(memory_format=torch.contiguous_format)
             else:
-                with globals_seeded(stream_seed(self.request.seed, "evaluation", int(rows[0]))):
-                    x = split.fetch(rows).x
+                with globals_seeded(stream_seed(self.request.seed, "evaluation", start)):
+                    x = split.fetch(torch.arange(start, min(start + size, len(split)))).x
             output = self.model(x.to(self.job.device))
             if not isinstance(output, Tensor):
                 raise InputError(
@@ -162,7 +162,7 @@ class Training:
         spread = outputs.double().std(0).mean()
         if objective.classifies or not isinstance(objective.track.metric, str):
             return bool(spread <= 1e-6 * outputs.abs().max())
-        return bool(spread < _CONSTANT_SPREAD * self.problem.val.y.std(0).mean())
+        return bool(spread < _CONSTANT_SPREAD * self.problem.val_spread)
 
 
 def digest_of(tensors: Iterable[Tensor]) -> str:

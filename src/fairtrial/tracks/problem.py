@@ -78,7 +78,7 @@ class Problem:
     def score(self, outputs: Tensor, split: FixedSplit) -> float:
         """The metric, given outputs in the original units. NaN where any is not finite."""
         metric = self.objective.track.metric
-        if not outputs.isfinite().all():
+        if not math.isfinite(outputs.sum()) and not outputs.isfinite().all():  # a sum is quicker
             return math.nan
         if isinstance(metric, str):
             return float(MEASURES[metric](outputs, split.y, self.spec.output_size))
@@ -96,6 +96,10 @@ class Problem:
         except (RuntimeError, ValueError):  # a metric of the user's may have no value here
             return None
         return score if math.isfinite(score) else None
+
+    @cached_property
+    def val_spread(self) -> Tensor:
+        return self.val.y.std(0).mean()
 
     @property
     def bytes_held(self) -> int:

@@ -6,7 +6,7 @@ from fairtrial.engine.batched.memo import Memo
 from fairtrial.engine.batched.refusal import Unbatchable
 from fairtrial.engine.batched.stack import Slots
 from fairtrial.engine.clock import Clock
-from fairtrial.engine.sampler import Sampler
+from fairtrial.engine.run import Run
 from fairtrial.engine.training import Training
 from fairtrial.tracks.splits import Batch, TensorSplit
 
@@ -20,19 +20,18 @@ def feed(trainings: Sequence[Training], slots: Slots, memo: Memo) -> Iterator[Ba
         raise Unbatchable("its seeds have training sets of different sizes")
     # Runs of one seed and draw see the same batches, so these are made once.
     orders = [(training.request.seed, training.request.draw) for training in trainings]
-    samplers = {
-        order: training.run._sampler("train")
-        for order, training in zip(orders, trainings, strict=True)
-    }
+    runs = {order: training.run for order, training in zip(orders, trainings, strict=True)}
     clock, rows_held = first.clock, 0
-    if isinstance(splits[0], TensorSplit) and all(each.is_plain for each in samplers.values()):
-        rows_held = _CHUNK_BYTES // (splits[0].x[0].nbytes * slots.width)
+    plain = [split for split in splits if isinstance(split, TensorSplit)]
+    if len(plain) == len(splits) and first.run._sampler("train").is_plain:
+        rows_held = _CHUNK_BYTES // (plain[0].x[0].nbytes * slots.width)
     for sizes in _chunks(clock, rows_held):
         rows = sum(sizes)
-        if rows == clock.budget and rows_held:
-            taken = {order: _whole(each, order, rows, memo) for order, each in samplers.items()}
-        else:
-            taken = {order: each.take(rows, exact=True) for order, each in samplers.items()}
+        is_whole = rows == clock.budget and rows_held > 0
+        taken = {
+            order: _all_batches(run, order, rows, memo) if is_whole else _take(run, rows)
+            for order, run in runs.items()
+        }
         x, y = (
             slots.stack(part).to(first.job.device)
             for part in zip(*(taken[order] for order in orders), strict=True)
@@ -40,12 +39,16 @@ def feed(trainings: Sequence[Training], slots: Slots, memo: Memo) -> Iterator[Ba
         yield from map(Batch, x.split(sizes, dim=1), y.split(sizes, dim=1))
 
 
-def _whole(sampler: Sampler, order: tuple[int, int], rows: int, memo: Memo) -> Batch:
-    """All of a run's batches, which are also those of its seed's runs in later batches."""
-    batch: Batch | None = memo.get((order, rows))
+def _take(run: Run, rows: int) -> Batch:
+    return run._sampler("train").take(rows, exact=True)
+
+
+def _all_batches(run: Run, order: tuple[int, int], rows: int, memo: Memo) -> Batch:
+    """They are also those of the seed's other runs, which come in later batches of runs."""
+    batch: Batch | None = memo.get(order)
     if batch is None:
-        batch = sampler.take(rows, exact=True)
-        memo.keep((order, rows), batch, batch)
+        batch = _take(run, rows)
+        memo.keep(order, batch, batch)
     return batch
 
 

@@ -26,7 +26,8 @@ _PLAIN = (
 _SKIPPED = frozenset(["_flat_weights", "_flat_weight_refs", "_parameters", "_buffers", "_modules"])
 
 
-def require_alike(models: Sequence[nn.Module], when: str) -> None:
+def require_alike(models: Sequence[nn.Module], when: str) -> object:
+    """Returns what they have in common."""
     first = _features(models[0])
     for model in models[1:]:
         features = _features(model)
@@ -35,6 +36,7 @@ def require_alike(models: Sequence[nn.Module], when: str) -> None:
             raise Unbatchable(
                 f"the model's {'.'.join(filter(None, name))} {when}, and is no parameter or buffer"
             )
+    return first
 
 
 def described(value: Any, known: Sequence[object], is_alias: Callable[[Tensor], bool]) -> object:

@@ -5,7 +5,7 @@ stacked tensors from code that could use them. This is the only place that reach
 release of PyTorch changes these functions, the runs go to the loop.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -44,9 +44,27 @@ class Mapped:
         """Inside vmap, CUDA's dropout draws its mask in another way than it does alone."""
         return temporarily_clear_interpreter_stack()
 
+    def call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Enters vmap again for one call, on tensors that an earlier visit left."""
+        level = _functorch._vmap_increment_nesting(self.width, "same")
+        # Where vmap has no rule it takes each run in turn, which beats a loop in Python.
+        _functorch._set_vmap_fallback_warning_enabled(False)  # type: ignore[attr-defined]
+        try:
+            if level != self.level:
+                raise RuntimeError("vmap is entered at another level than before")
+            return func(*args, **kwargs)
+        finally:
+            _functorch._set_vmap_fallback_warning_enabled(True)  # type: ignore[attr-defined]
+            _functorch._vmap_decrement_nesting()
+
     def is_innermost(self) -> bool:
         """False inside a transform of the user's own, such as `torch.func.grad`."""
         return _functorch.current_level() == self.level
+
+
+def plain_stack(tensor: Tensor) -> Tensor | None:
+    """What a mapped tensor wraps, if that has a row for each run."""
+    return _functorch.get_unwrapped(tensor) if _functorch.maybe_get_bdim(tensor) == 0 else None
 
 
 def is_mapped(tensor: Tensor) -> bool:

@@ -29,6 +29,8 @@ class Step(NamedTuple):
     losses: Tensor
     gradients: Gradients
     logged: Logged
+    rows_seen: int
+    """By the model, where the arm has its own loss; otherwise 0."""
 
 
 class Passes:
@@ -49,8 +51,7 @@ class Passes:
         ]
         """What a pass reads, besides its batch."""
         self.trainable = stack.trainable
-        self.rows_seen = 0
-        """By the model in the latest pass, where the arm has its own loss."""
+        self._rows_seen = 0
 
     def step(self, batch: Batch) -> Step:
         with self.mapping(Batch(batch.x.contiguous(), batch.y.contiguous())) as inputs:
@@ -77,7 +78,7 @@ class Passes:
             loss = joint.loss((inputs[-2], inputs[-1]))
         if meter:
             meter.close()
-            self.rows_seen = meter.count
+            self._rows_seen = meter.count
         return loss, joint.entries
 
     def stacked(self, results: tuple[Tensor, Logged]) -> tuple[Tensor, Logged]:
@@ -89,4 +90,5 @@ class Passes:
         found = torch.autograd.grad(losses, trainable, torch.ones_like(losses), allow_unused=True)
         # Fused Adam misreads a transposed gradient.
         gradients = [None if each is None else each.contiguous() for each in found]
-        return Step(losses.detach(), dict(zip(self.trainable, gradients, strict=True)), logged)
+        by_index = dict(zip(self.trainable, gradients, strict=True))
+        return Step(losses.detach(), by_index, logged, self._rows_seen)

@@ -51,7 +51,7 @@ class BatchedTrainer:
             training.start()
             self._noise.add_run()
             _require_plain_backward(training)
-        require_alike(self._models, "differs from run to run")
+        model = require_alike(self._models, "differs from run to run")
 
         runs = [training.run for training in self._trainings]
         self._joint = self._joint_optimizer(layout)
@@ -60,11 +60,14 @@ class BatchedTrainer:
         self._passes = Passes(job, runs, self._stack, self._slots, self._noise)
         self._replayer = None
         if savings and savings.recordings.failure is None:
-            self._replayer = Replayer(self._passes, savings.recordings)
+            # Code that sees one run's numbers could leave them where the forward pass looks.
+            is_sealed = self._joint and not (job.arm.hooks or job.arm.scheduler or first.probed)
+            steering = (model, self._clock.epoch_size) if is_sealed else None
+            self._replayer = Replayer(self._passes, savings.recordings, steering)
         self._batches = feed(self._trainings, self._slots, memo)
         self._may_owe = layout.stepping == "shared" and not self._trainings[0].schedulers
-        self._owed: list[tuple[Callable[[], Step], int]] = []
-        """Steps whose Python has run and whose kernels have not, with the curve's length then."""
+        self._owed: list[tuple[Callable[[], Step], int, int]] = []
+        """Steps whose kernels are yet to run, with their rows and curve points."""
         self._latest: Step
         self._curves: list[list[float]] = []
         self._dead: set[int] = set()
@@ -76,6 +79,8 @@ class BatchedTrainer:
             while not self._clock.is_over:
                 self._step()
             self._catch_up()
+        if self._replayer:
+            self._replayer.note_end_of_training()
 
         def finish(index: int) -> RunRecord:
             training, slot = self._trainings[index], self._slots.used[index]
@@ -139,19 +144,19 @@ class BatchedTrainer:
         self._clock.consumed += rows
         promise = self._replayer.promise(batch) if self._replayer else None
         if promise:
-            self._owed.append((promise, self._clock.curve_points))
+            self._owed.append((promise, rows, self._clock.curve_points))
         else:
             self._catch_up()
             step = self._replayer.record(batch) if self._replayer else self._passes.step(batch)
-            self._finish_update(step, self._clock.curve_points)
-        self._joint_evaluations += self._passes.rows_seen or rows
+            self._finish_update(step, rows, self._clock.curve_points)
 
     def _catch_up(self) -> None:
-        for promise, curve_points in self._owed:
-            self._finish_update(promise(), curve_points)
+        for promise, rows, curve_points in self._owed:
+            self._finish_update(promise(), rows, curve_points)
         self._owed.clear()
 
-    def _finish_update(self, step: Step, curve_points: int) -> None:
+    def _finish_update(self, step: Step, rows: int, curve_points: int) -> None:
+        self._joint_evaluations += step.rows_seen or rows
         for key, values in step.logged:
             by_slot = values.tolist()
             for training, slot in zip(self._trainings, self._slots.used, strict=True):

@@ -4,17 +4,18 @@ Its Python runs on every step, so counters and warm-ups hold. vmap keeps norms a
 apart by run, and a setting that differs between runs is a tensor for the length of a step.
 """
 
-import warnings
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from fairtrial.engine.batched.likeness import described
 from fairtrial.engine.batched.mapping import Mapped, mapped_over
-from fairtrial.engine.batched.optimizers.shared import is_schedulers_wrapper
-from fairtrial.engine.batched.optimizers.translation import Translation, as_setting
+from fairtrial.engine.batched.optimizers.elementwise import as_setting
+from fairtrial.engine.batched.optimizers.shared import is_hooked, is_schedulers_wrapper
+from fairtrial.engine.batched.optimizers.translation import Translation
 from fairtrial.engine.batched.refusal import Unbatchable
 from fairtrial.engine.batched.stack import Gradients, Slots, Stack
 
@@ -43,11 +44,11 @@ class MappedOptimizer:
         settings: Collection[Setting],
     ) -> None:
         """`optimizers` holds each run's own. All but the first run's only keep their settings."""
-        self._stepping, self._slots, self._own = optimizers[0], slots, settings
+        self._slots, self._own = slots, settings
         self._tables = [_tables(own) for own in optimizers]
         self._params = [stack.tensors[index].detach() for index in stack.trainable]
         self._trainable = stack.trainable
-        if any(hasattr(each, "eval") for each in self._stepping):
+        if any(hasattr(each, "eval") for each in optimizers[0]):
             raise Unbatchable("its optimiser evaluates at other weights than it trains")
         with mapped_over(slots.width) as mapped:
             states = [
@@ -63,7 +64,8 @@ class MappedOptimizer:
                 table[key] = mapped.each(stacked)
             # Copies, so that after `p.data = new` the old tensor keeps its values, as it would.
             working = [mapped.each(param.clone()) for param in self._params]
-        self._translation = Translation(stack.own[0], stack.trainable, working)
+        self._mapped, self._steps = mapped, [*map(_step_of, optimizers[0])]
+        self._translation = Translation(mapped, stack.own[0], stack.trainable, working)
         self.read_settings()
 
     def read_settings(self) -> None:
@@ -84,17 +86,14 @@ class MappedOptimizer:
 
     def step(self, gradients: Gradients) -> Gradients:
         """Returns the gradients as the optimiser left them."""
-        translation = self._translation
-        with mapped_over(self._slots.width) as mapped, warnings.catch_warnings():
-            # Where vmap has no rule it takes each run in turn, and still beats a Python loop.
-            warnings.filterwarnings("ignore", message="There is a performance drop")
-            # Copies, since the optimiser may keep a gradient, and a replay would overwrite it.
-            own = [gradients[index] for index in self._trainable]
-            translation.start(mapped, [None if it is None else it.clone() for it in own])
-            torch._foreach_copy_(translation.stacked_params(), self._params)
-            self._step_with_columns(mapped)
-            torch._foreach_copy_(self._params, translation.stacked_params())
-            return dict(zip(self._trainable, translation.stacked_gradients(), strict=True))
+        translation, mapped = self._translation, self._mapped
+        # Copies, since the optimiser may keep a gradient, and a replay would overwrite it.
+        own = [gradients[index] for index in self._trainable]
+        translation.start([None if each is None else each.clone() for each in own])
+        torch._foreach_copy_(translation.stacked_params(), self._params)
+        self._step_with_columns(mapped)
+        torch._foreach_copy_(self._params, translation.stacked_params())
+        return dict(zip(self._trainable, translation.stacked_gradients(), strict=True))
 
     def _step_with_columns(self, mapped: Mapped) -> None:
         first, *rest = self._tables
@@ -103,8 +102,8 @@ class MappedOptimizer:
             first[index][key] = as_setting(mapped.each(column))
         before = [dict(table) for table in first]
         with self._translation:
-            for optimizer in self._stepping:
-                optimizer.step()
+            for step in self._steps:
+                step()
         for (index, key), number in numbers.items():
             if first[index][key] is not before[index][key]:
                 raise Unbatchable(f"its optimiser changes its own {key}")
@@ -125,6 +124,18 @@ class MappedOptimizer:
                     # Hooks are keyed by a counter that differs between optimisers.
                     parts.append((key, [*value.values()] if key.endswith("_hooks") else value))
         return parts
+
+
+def _step_of(optimizer: Any) -> Callable[[], object]:
+    """Without the wrapper that torch adds for hooks and its profiler, where it has no hooks."""
+    step = type(optimizer).step
+    if (
+        getattr(step, "hooked", False)
+        and "step" not in vars(optimizer)
+        and not is_hooked(optimizer)
+    ):
+        return partial(step.__wrapped__, optimizer)
+    return cast(Callable[[], object], optimizer.step)
 
 
 def _tables(optimizers: Sequence[Any]) -> list[dict[str, Any]]:

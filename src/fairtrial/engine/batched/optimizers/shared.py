@@ -138,10 +138,6 @@ def _require_stock(peers: Sequence[Any]) -> None:
     kind = type(peers[0])
     if kind not in _STOCK or _is_patched(kind.step):
         raise Unbatchable("its optimiser is not a stock one")
-    watched = (
-        optimizer_module._global_optimizer_pre_hooks
-        or optimizer_module._global_optimizer_post_hooks
-    )
     for peer in peers:
         # A scheduler wraps `step` only to note that it was called.
         replaced = [
@@ -149,10 +145,18 @@ def _require_stock(peers: Sequence[Any]) -> None:
             for name, value in vars(peer).items()
             if hasattr(kind, name) and not is_schedulers_wrapper(value, peer)
         ]
-        hooked = peer._optimizer_step_pre_hooks or peer._optimizer_step_post_hooks
         alike = type(peer) is kind and len(peer.param_groups) == len(peers[0].param_groups)
-        if not alike or peer.state or replaced or hooked or watched:
+        if not alike or peer.state or replaced or is_hooked(peer):
             raise Unbatchable("its optimiser is not a stock one")
+
+
+def is_hooked(optimizer: Any) -> bool:
+    return bool(
+        optimizer._optimizer_step_pre_hooks
+        or optimizer._optimizer_step_post_hooks
+        or optimizer_module._global_optimizer_pre_hooks
+        or optimizer_module._global_optimizer_post_hooks
+    )
 
 
 def is_schedulers_wrapper(step: Any, optimizer: Any) -> bool:

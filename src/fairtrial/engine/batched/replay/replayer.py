@@ -21,6 +21,7 @@ class _Recording:
     results: object
     """Which of the calls' tensors are the loss, and what was logged."""
     logged: list[str]
+    rows_seen: int
     program: Program
 
 
@@ -29,6 +30,8 @@ class Recordings:
     """Shared by the batches of one kind of run."""
 
     by_outline: dict[object, _Recording] = field(default_factory=dict)
+    proven_for: object = None
+    """What steered a batch that made the recorded calls on every step of its training."""
     failure: str | None = None
     """Why these runs are not replayed."""
 
@@ -50,8 +53,15 @@ class _Bound:
 class Replayer:
     """Gives what `Passes` does. A step's tensors are overwritten by the next."""
 
-    def __init__(self, passes: Passes, recordings: Recordings) -> None:
-        self._passes, self._recordings = passes, recordings.by_outline
+    def __init__(self, passes: Passes, recordings: Recordings, steering: object) -> None:
+        """`steering` is all that can steer the forward pass, or is None if that is unknown.
+
+        Under vmap no run's numbers can steer it, so the calls that held through one batch's
+        training hold through the next one's, which then checks only its first steps.
+        """
+        self._recordings, self._steering = recordings, steering
+        self._is_proven = steering is not None and steering == recordings.proven_for
+        self._passes = passes
         self._stand_ins = [stand_in() for _ in passes.held]
         self._bound: dict[object, _Bound] = {}
 
@@ -60,19 +70,25 @@ class Replayer:
         kind = batch.x.shape, batch.x.dtype, batch.y.shape, batch.y.dtype
         if kind not in self._bound:
             fixed = _copy_of(batch)
-            recording = self._recordings.get(self._outline(fixed))
+            recording = self._recordings.by_outline.get(self._outline(fixed))
             if recording is None:
                 return None
             inputs = [*self._passes.held, *fixed]
             run, outputs = recording.program.bind(inputs, self._passes.draws.stacked)
             self._bound[kind] = _Bound(recording, fixed, run, self._as_step(recording, outputs))
+        elif self._is_proven:
+            return partial(self._bound[kind].replay, batch)
         self._check(self._bound[kind].recording)
         return partial(self._bound[kind].replay, batch)
 
     def record(self, batch: Batch) -> Step:
         batch = _copy_of(batch)
-        self._recordings[self._outline(batch)], step = self._record(batch)
+        self._recordings.by_outline[self._outline(batch)], step = self._record(batch)
         return step
+
+    def note_end_of_training(self) -> None:
+        if self._steering is not None:
+            self._recordings.proven_for = self._steering
 
     def _outline(self, batch: Batch) -> object:
         inputs = (*self._passes.held, *batch)
@@ -103,7 +119,8 @@ class Replayer:
         outputs = [step.losses, *step.gradients.values(), *(values for _, values in step.logged)]
         program = Program(tape, len(inputs), outputs)
         _require_faithful(program, before, tape.drawn, [*inputs, *outputs])
-        return _Recording(recorder.calls, described, [key for key, _ in step.logged], program), step
+        logged = [key for key, _ in step.logged]
+        return _Recording(recorder.calls, described, logged, step.rows_seen, program), step
 
     def _as_step(self, recording: _Recording, outputs: list[Tensor | None]) -> Step:
         losses, *rest = outputs
@@ -111,7 +128,8 @@ class Replayer:
         trainable = self._passes.trainable
         logged = [each for each in rest[len(trainable) :] if each is not None]
         gradients = dict(zip(trainable, rest, strict=False))
-        return Step(losses, gradients, list(zip(recording.logged, logged, strict=True)))
+        entries = list(zip(recording.logged, logged, strict=True))
+        return Step(losses, gradients, entries, recording.rows_seen)
 
 
 def _copy_of(batch: Batch) -> Batch:

@@ -1,0 +1,31 @@
+"""Importing PyTorch makes a million objects, and the garbage collector need not look at them."""
+
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fairtrial.trial.trial import Trial
+
+_RARELY = 500_000
+
+
+@contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """Collections are rare inside, and later ones, the one at exit too, skip what was made."""
+    before = gc.get_threshold()
+    gc.set_threshold(_RARELY)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if gc.get_threshold()[0] == _RARELY:  # else the user's file has set its own
+            gc.set_threshold(*before)
+
+
+def import_what_trains(trials: Iterable["Trial"]) -> None:
+    if any(trial.track is not None for trial in trials):
+        import_module("fairtrial.engine.auto")
+        import_module("torch._dynamo")  # as the first optimiser would
