@@ -19,10 +19,10 @@ from fairtrial.runs import RunRequest
 from fairtrial.trial.space import Log
 
 _STEPS = 3
-_CPU_WIDTH, _GPU_WIDTH = 16, 128
-_GPU_BATCH_BYTES = 4 << 30
-# Beyond this, a run's own kernels keep a core busy, and a batch of runs only spills the cache.
-_CPU_RUN_BYTES = 3 << 20
+# By the bytes of one run. Larger runs gain as much in a narrower batch, whose empty places cost
+# less. Beyond the last, a run's own kernels keep a core busy, and a batch only spills the cache.
+_CPU_WIDTHS = {1 << 20: 16, 2 << 20: 8, 3 << 20: 4}
+_GPU_WIDTH, _GPU_BATCH_BYTES = 128, 4 << 30
 _ONE_THREAD_BYTES = 32 << 20
 # cuDNN rounds to TF32.
 _TOLERANCE = {"cpu": 1e-3, "cuda": 1e-2}
@@ -79,7 +79,7 @@ def _width(job: Job, run_bytes: int) -> int:
     if job.widest == 1:
         raise Unbatchable("a batch of runs does not fit in the GPU's memory")
     if job.device == "cpu":
-        width = _CPU_WIDTH if run_bytes <= _CPU_RUN_BYTES else 1
+        width = next((width for most, width in _CPU_WIDTHS.items() if run_bytes <= most), 1)
     else:
         width = min(_GPU_WIDTH, 1 << max(0, (_GPU_BATCH_BYTES // run_bytes).bit_length() - 1))
     if width < 4 and job.engine == "auto":
