@@ -122,12 +122,7 @@ def _may_overwrite(kernel: Kernel, result: View, block: int) -> bool:
     reads = [view for view in kernel.reads if view.block == block]
     if not reads or Tag.pointwise not in kernel.op.tags or len(kernel.results) > 1:
         return False
-    return all(_places(view) == _places(result) for view in reads)
-
-
-def _places(view: View) -> object:
-    strides = [stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1]
-    return view.offset, view.shape, strides, view.dtype
+    return all(view._replace(block=result.block) == result for view in reads)
 
 
 def _actions(op: Any, args: Any, kwargs: dict[str, Any], results: list[Any]) -> list[Action]:
