@@ -1,6 +1,7 @@
 """Training a few runs through an engine, without a trial around them."""
 
 import pytest
+from torch import nn
 
 import fairtrial as ft
 from fairtrial.engine.interface import Job, make_engine
@@ -10,10 +11,16 @@ from fairtrial.trial.space import centre_of
 
 SMALL = {"n_train": 48, "n_val": 20, "n_test": 20, "epochs": 3, "batch": 20}
 TABULAR = ft.track("tabular", standardize_targets=True, **SMALL)
+DYNAMICS = ft.track("dynamics", window=4, **SMALL)
 
 
-def train(arm, engine, *, track=TABULAR, rates=(0.004, 0.008, 0.002), device="cpu", **more):
+def train(arm, engine, **options):
     """One run for each rate, on seeds 0, 1, ..."""
+    chosen, requests = prepare(arm, engine, **options)
+    return [record for pack in chosen.pack(requests) for record in chosen.train(pack)]
+
+
+def prepare(arm, engine, *, track=TABULAR, rates=(0.004, 0.008, 0.002), device="cpu", **more):
     arm = inherit(arm, track.default_arm())
     job = Job(
         role="idea",
@@ -28,8 +35,20 @@ def train(arm, engine, *, track=TABULAR, rates=(0.004, 0.008, 0.002), device="cp
         RunRequest(cfg=centre_of(arm.space) | {"lr": rate}, seed=seed, **more)
         for seed, rate in enumerate(rates)
     ]
-    chosen = make_engine(job)
-    return [record for pack in chosen.pack(requests) for record in chosen.train(pack)]
+    return make_engine(job), requests
+
+
+def with_model(*layers):
+    """Each layer is a function that builds it."""
+    return ft.Arm(model=lambda spec, cfg: nn.Sequential(*(layer() for layer in layers)))
+
+
+def between(middle):
+    return with_model(lambda: nn.Linear(10, 8), middle, lambda: nn.Linear(8, 1))
+
+
+def with_optimizer(kind, **settings):
+    return ft.Arm(optimizer=lambda params, cfg: kind(params, lr=cfg["lr"], **settings))
 
 
 def assert_agree(arm, *, batched=True, because=None, rel=2e-4, **options):
@@ -42,6 +61,7 @@ def assert_agree(arm, *, batched=True, because=None, rel=2e-4, **options):
         assert record.engine == ("batched" if batched else "loop")
         assert batched or because in record.not_batched_because
         assert (record.val, record.test) == pytest.approx((expected.val, expected.test), rel=rel)
+        assert record.curve == pytest.approx(expected.curve, rel=10 * rel)
         assert record.samples == expected.samples
         assert record.gradient_evaluations == expected.gradient_evaluations
         assert record.logged.keys() == expected.logged.keys()

@@ -6,26 +6,11 @@ import random
 import numpy as np
 import pytest
 import torch
-from engine_helpers import SMALL, TABULAR, assert_agree, train
+from engine_helpers import DYNAMICS, TABULAR, assert_agree, between, train, with_optimizer
 from torch import nn, optim
 from torch.nn import functional
 
 import fairtrial as ft
-
-DYNAMICS = ft.track("dynamics", window=4, **SMALL)
-
-
-def with_model(*layers):
-    """Each layer is a function that builds it."""
-    return ft.Arm(model=lambda spec, cfg: nn.Sequential(*(layer() for layer in layers)))
-
-
-def between(middle):
-    return with_model(lambda: nn.Linear(10, 8), middle, lambda: nn.Linear(8, 1))
-
-
-def with_optimizer(kind, **settings):
-    return ft.Arm(optimizer=lambda params, cfg: kind(params, lr=cfg["lr"], **settings))
 
 
 @pytest.mark.parametrize("model", ["mlp_tiny", "cnn_small", "rnn_small", "transformer_tiny"])
@@ -67,6 +52,44 @@ def test_recurrent_layers_agree(kind, settings):
     assert_agree(ft.Arm(model=lambda spec, cfg: Recurrent(kind, **settings)), track=DYNAMICS)
 
 
+class Attends(nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.how, self.embed, self.head = how, nn.Linear(3, 8), nn.Linear(8, 2)
+        self.layer = nn.TransformerDecoderLayer(8, 2, 8, dropout=0.3, batch_first=True)
+        self.plain = nn.MultiheadAttention(8, 2, dropout=0.3, bias=False)
+
+    def forward(self, x):
+        return self.head(self.how(self, self.embed(x), x[..., 0] > 1.5).mean(1))
+
+
+def grouped(model, x, _):
+    query = x.unflatten(2, (4, 2)).transpose(1, 2)
+    allowed = torch.ones(4, 4, dtype=torch.bool).triu(1)  # the last row allows nothing
+    mixed = functional.scaled_dot_product_attention(
+        query, query[:, :2], query[:, 2:], allowed, 0.3 * model.training, scale=2, enable_gqa=True
+    )
+    return mixed.transpose(1, 2).flatten(2)
+
+
+CAUSAL = nn.Transformer.generate_square_subsequent_mask(4)
+ATTENTION = {
+    "causal and cross": lambda model, x, _: model.layer(x, x.flip(1), CAUSAL, tgt_is_causal=True),
+    "padded": lambda model, x, pad: model.layer(x, x, tgt_key_padding_mask=pad & CAUSAL[0].bool()),
+    "with its weights": lambda model, x, _: model.plain(*[x.transpose(0, 1)] * 3)[0].transpose(
+        0, 1
+    ),
+    "grouped and masked": grouped,
+}
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+def test_attention_with_dropout_agrees(name):
+    # With SGD, since Adam would amplify the rounding in the keys' bias, which has no gradient.
+    arm = with_optimizer(optim.SGD, momentum=0.9)
+    assert_agree(arm.but(model=lambda spec, cfg: Attends(ATTENTION[name])), track=DYNAMICS)
+
+
 class Noisy(nn.Module):
     def forward(self, x):
         return x + 0.3 * torch.randn_like(x) * torch.rand(8) if self.training else x
@@ -98,6 +121,10 @@ LAYERS = {
     "dropout in place": lambda: nn.Dropout(0.3, inplace=True),
     "batch norm": lambda: nn.Sequential(nn.Tanh(), nn.BatchNorm1d(8)),
     "layer norm": lambda: nn.LayerNorm(8),
+    "layer norm without weights": lambda: nn.LayerNorm(8, elementwise_affine=False),
+    "dropout of everything": lambda: nn.Dropout(1.0),
+    "one unit, no bias": lambda: nn.Sequential(nn.Linear(8, 1, bias=False), nn.Linear(1, 8)),
+    "wide": lambda: nn.Sequential(nn.Linear(8, 40, bias=False), nn.Tanh(), nn.Linear(40, 8)),
     "noise": Noisy,
     "tied, frozen and buffered": Tied,
     "unused parameters": Spare,
@@ -366,6 +393,30 @@ TRAPS = {
 def test_what_cannot_be_batched_goes_to_the_loop_with_a_reason(name):
     arm, reason = TRAPS[name]
     assert_agree(arm, batched=False, because=reason, rel=0)
+
+
+def test_a_refusal_midway_is_met_once_and_not_in_every_batch():
+    def count_batched_passes(rates):
+        passes = []
+        arm = late(
+            lambda run: passes.append(isinstance(run.cfg["lr"], torch.Tensor)) or random.random()
+        )
+        assert {it.engine for it in train(arm, "auto", rates=rates)} == {"loop"}
+        return sum(passes)
+
+    assert count_batched_passes([0.01] * 17) == count_batched_passes([0.01]) > 0
+
+
+class Factorises(nn.Module):
+    def forward(self, x):
+        return x @ torch.linalg.cholesky(x.T @ x + torch.eye(8))
+
+
+def test_one_runs_failed_factorisation_leaves_later_batches_batched():
+    arm = between(Factorises).but(optimizer=with_optimizer(optim.SGD).optimizer)
+    records = train(arm, "auto", rates=[math.inf] + [1e-4] * 16)
+    assert math.isnan(records[0].test)
+    assert (records[1].engine, records[16].engine) == ("loop", "batched")
 
 
 def test_insisting_on_batching_fails_with_the_reason():

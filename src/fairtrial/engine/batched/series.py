@@ -43,7 +43,7 @@ class BatchSeries:
             return self._in_layout(pack, layout)
         except Unbatchable as refusal:
             # A factorisation fails on one run's numbers, which says nothing of other batches.
-            if not isinstance(refusal.__cause__, torch.linalg.LinAlgError):
+            if not isinstance(refusal.__cause__, torch.linalg.LinAlgError):  # type: ignore[attr-defined]
                 self._refusals.setdefault(layout, str(refusal))
             raise
         self._refusals[layout] = None

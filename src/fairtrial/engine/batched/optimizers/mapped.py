@@ -46,6 +46,8 @@ class MappedOptimizer:
         """`optimizers` holds each run's own. All but the first run's only keep their settings."""
         self._slots, self._own = slots, settings
         self._tables = [_tables(own) for own in optimizers]
+        groups = {id(group) for each in optimizers[0] for group in each.param_groups}
+        self._groups = [at for at, table in enumerate(self._tables[0]) if id(table) in groups]
         self._params = [stack.tensors[index].detach() for index in stack.trainable]
         self._trainable = stack.trainable
         if any(hasattr(each, "eval") for each in optimizers[0]):
@@ -69,9 +71,8 @@ class MappedOptimizer:
         self.read_settings()
 
     def read_settings(self) -> None:
-        first = self._tables[0]
-        for index, table in enumerate(first):
-            for key, value in table.items() if "params" in table else ():
+        for index in self._groups:
+            for key, value in self._tables[0][index].items():
                 if key != "params" and (index, key) not in self._own:
                     others = (tables[index][key] for tables in self._tables)
                     if not all(other is value or other == value for other in others):
@@ -109,9 +110,10 @@ class MappedOptimizer:
                 raise Unbatchable(f"its optimiser changes its own {key}")
             first[index][key] = before[index][key] = number
         # What the step keeps in a group, such as a count, every run's scheduler may read.
-        for index, table in enumerate(first):
-            changed = {key: it for key, it in table.items() if before[index].get(key) is not it}
-            for tables in rest if changed and "params" in table else ():
+        for index in self._groups:
+            was = before[index]
+            changed = {key: it for key, it in first[index].items() if was.get(key) is not it}
+            for tables in rest if changed else ():
                 tables[index].update(changed)
 
     def _common_part(self, optimizers: Sequence[Any]) -> list[object]:
