@@ -285,6 +285,75 @@ def test_augmented_datasets_agree():
     assert_agree(ft.Arm(), track=track)
 
 
+def penalised_late(is_penalised):
+    """From after the rehearsal's end."""
+
+    def loss(run, batch):
+        chosen = [param for param in run.model.parameters() if is_penalised(param)]
+        return run.loss(batch) + (run.steps > 3) * sum(param.abs().sum() for param in chosen)
+
+    return between(tagged).but(loss=loss)
+
+
+def tagged():
+    layer = nn.Linear(8, 8)
+    layer.weight.sparse = True
+    layer.bias.requires_grad_(False)
+    return layer
+
+
+def halves_its_strength(run, batch):
+    strength = abs(run.cfg["lr"])
+    same = strength
+    same *= 0.5 if run.steps > 3 else 1
+    rate = run.cfg["lr"]
+    rate += strength * (run.steps > 3)
+    return run.loss(batch) + 100 * (rate + same) * run.model(batch.x).square().mean()
+
+
+class Embeds(nn.Module):
+    def __init__(self, **settings):
+        super().__init__()
+        self.table = nn.Embedding(4, 8, **settings)
+
+    def forward(self, x):
+        return x + self.table((2 * x[:, 0] + 2).long().clamp(0, 3))
+
+
+def extrapolates(run):
+    for param in run.model.parameters():
+        before, run.state[param] = run.state.get(param, param.data), param.data
+        param.data = 2 * param.data - before
+
+
+def slows_by(read):
+    def scheduler(optimizer, cfg, total_steps):
+        param = optimizer.param_groups[0]["params"][0]
+        return optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: 1 / (1 + float(read(optimizer, param))) if step > 3 else 1
+        )
+
+    return ft.Arm(scheduler=scheduler)
+
+
+AS_ON_THE_LOOP = {
+    "requires_grad": penalised_late(lambda param: param.requires_grad),
+    "isinstance": penalised_late(lambda param: isinstance(param, nn.Parameter)),
+    "a tag on a parameter": penalised_late(lambda param: getattr(param, "sparse", False)),
+    "arithmetic on a range's value": ft.Arm(loss=halves_its_strength),
+    "padding": between(lambda: Embeds(padding_idx=-2)),
+    "padding, by frequency": between(lambda: Embeds(padding_idx=1, scale_grad_by_freq=True)),
+    "a hook that keeps and rebinds p.data": ft.Arm(hooks=[ft.every(4, extrapolates)]),
+    "a scheduler that reads the state": slows_by(lambda it, param: it.state[param]["step"]),
+    "a scheduler that reads a gradient": slows_by(lambda it, param: 9 * param.grad.norm()),
+}
+
+
+@pytest.mark.parametrize("name", AS_ON_THE_LOOP)
+def test_code_sees_in_a_batch_what_it_sees_on_the_loop(name):
+    assert_agree(AS_ON_THE_LOOP[name])
+
+
 class WarmsUp(nn.Module):
     """Looks stateless for longer than a rehearsal lasts."""
 
@@ -354,7 +423,66 @@ def set_attribute(run):
     run.model[1].p = float(torch.rand(())) / 2
 
 
+LATEST = {}
+
+
+def noting_the_latest(spec, cfg):
+    LATEST.update(model=nn.Linear(10, 1), rate=cfg["lr"])
+    return LATEST["model"]
+
+
+class AtTheLatestRate(optim.SGD):
+    def step(self):
+        for param in self.param_groups[0]["params"]:
+            param.data -= LATEST["rate"] / 100 * param.grad
+
+
+def masks_gradients(run):
+    run.model.head.weight.register_hook(torch.zeros_like)
+
+
+def recovers(run):
+    try:
+        return run.model.head.bias.item()
+    except RuntimeError:
+        return 1
+
+
+def slightly_otherwise(run, batch):
+    bias = run.model.head.bias
+    return run.loss(batch) + isinstance(run.cfg["lr"], float) * (bias - bias.detach()).sum()
+
+
+def twins():
+    layers = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))
+    layers[1].bias.data = layers[0].bias.data
+    return layers
+
+
+class KeepsAView(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift = nn.Parameter(torch.zeros(8))
+        self.view = self.shift.data
+
+    def forward(self, x):
+        return x + self.shift + self.view
+
+
 TRAPS = {
+    "a rate in a global": (
+        with_optimizer(AtTheLatestRate).but(model=noting_the_latest),
+        "its parameters moved by",
+    ),
+    "a model in a global": (
+        late(lambda run: LATEST["model"].bias.sum()).but(model=noting_the_latest),
+        "other than through its model",
+    ),
+    "another gradient": (ft.Arm(loss=slightly_otherwise, space={"epochs": 0.4}), "its gradients"),
+    "late gradient hook": (ft.Arm(hooks=[ft.every(5, masks_gradients)]), "gradient hooks"),
+    "caught error": (late(recovers), "fails under vmap"),
+    "shared memory": (between(twins), "share their memory"),
+    "view of a parameter": (between(KeepsAView), "plain attribute"),
     "Python state": (between(WarmsUp), "1.calls changes during training"),
     "plain tensor": (between(Projects), "1.matrix differs from run to run"),
     "control flow": (between(Branches), "fails under vmap"),

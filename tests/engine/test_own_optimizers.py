@@ -73,6 +73,12 @@ def decays_to_its_start(p, state, group):
     p.lerp_(state["start"], 20 * group["lr"]).add_(p.grad, alpha=-5 * group["lr"])
 
 
+def in_the_old_style(p, state, group):
+    peak = state.setdefault("peak", torch.zeros(p.shape))
+    torch.max(peak, p.grad.data.abs() + 1e-3, out=peak)
+    p.data.addcdiv_(-group["lr"], p.grad.data, peak).add_(-group["lr"], p.data)
+
+
 class Clipping(optim.Adam):
     def step(self, closure=None):
         params = self.param_groups[0]["params"]
@@ -84,7 +90,7 @@ class Clipping(optim.Adam):
 
 class Attributes(optim.Optimizer):
     def __init__(self, params, lr):
-        super().__init__(params, {})
+        super().__init__(params, {"lr": lr})
         self.params, self.rate, self.calls = list(params), 5 * lr, 0
 
     @torch.no_grad()
@@ -112,6 +118,7 @@ UNDER_VMAP = {
     "state from the start": stepping_by(
         decays_to_its_start, lambda p: {"start": p.detach().clone()}
     ),
+    "old style": stepping_by(in_the_old_style),
     "attributes": with_optimizer(Attributes),
     "subclass": with_optimizer(Clipping, weight_decay=0.1),
     "schedule": with_optimizer(Clipping).but(scheduler=one_cycle),
@@ -141,7 +148,32 @@ def closes_over_the_rate(params, cfg):
     return stepping_by(lambda p, *_: p.sub_(p.grad, alpha=cfg["lr"])).optimizer(params, cfg)
 
 
+def recovers(p, state, group):
+    try:
+        size = p.grad.norm().item()
+    except RuntimeError:
+        size = 1
+    p.sub_(p.grad, alpha=group["lr"] / size)
+
+
+def keeps_and_branches(p, state, group):
+    if p.grad.any():
+        keeps_what_it_was_given(p, state, group)
+
+
+def by_its_calls(optimizer, cfg, total_steps):
+    return optim.lr_scheduler.LambdaLR(optimizer, lambda _: 1 if optimizer.calls < 5 else 0.1)
+
+
+class RaisesTheRate(optim.lr_scheduler.LRScheduler):
+    def get_lr(self):
+        self.optimizer.rate *= 1 + (self.last_epoch > 3) * 100 * self.base_lrs[0]
+        return self.base_lrs
+
+
 RULES_IN_TURN = {
+    "a caught error": recovers,
+    "aliases": keeps_and_branches,
     "a number": lambda p, _, group: p.sub_(p.grad, alpha=group["lr"] / p.grad.norm().item()),
     "a branch on the rate": lambda p, _, group: p.sub_(p.grad, alpha=min(group["lr"], 0.005)),
     "noise": lambda p, _, group: p.sub_(p.grad + torch.randn_like(p), alpha=group["lr"]),
@@ -154,6 +186,10 @@ IN_TURN = {
     **{name: stepping_by(rule) for name, rule in RULES_IN_TURN.items()},
     **{f"{name}, late": stepping_by(late(rule)) for name, rule in RULES_IN_TURN.items()},
     "an alias from the start": stepping_by(follows_an_alias, lambda p: {"alias": p.data}),
+    "a scheduler that reads an attribute": with_optimizer(Attributes).but(scheduler=by_its_calls),
+    "a scheduler that sets one": with_optimizer(Attributes).but(
+        scheduler=lambda optimizer, *_: RaisesTheRate(optimizer)
+    ),
     "a closure": ft.Arm(optimizer=closes_over_the_rate),
 }
 
@@ -174,6 +210,7 @@ def steps_under_vmap(monkeypatch):
     return count
 
 
+@pytest.mark.filterwarnings("ignore:This overload of")
 @pytest.mark.parametrize("name", UNDER_VMAP)
 def test_an_optimiser_steps_under_vmap_and_agrees(name, steps_under_vmap):
     assert steps_under_vmap(UNDER_VMAP[name]) == 9

@@ -17,8 +17,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 class GradientMeter:
     """Counts samples times the backward passes through them, second derivatives included."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self.count = 0
+    def __init__(self, model: nn.Module, *, backward: bool = True) -> None:
+        """Without `backward`, each forward pass is taken to have one backward pass."""
+        self.count, self._watches_backward = 0, backward
 
         # A closure, so that a copy of the model, such as a teacher, counts here too.
         def on_forward(_: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
@@ -42,7 +43,7 @@ class GradientMeter:
             if passes > 1:
                 self.count += rows
 
-        for each in outputs:
+        for each in outputs if self._watches_backward else ():
             if each.requires_grad:
                 each.register_hook(on_backward)
                 break

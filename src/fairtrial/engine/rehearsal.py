@@ -1,10 +1,10 @@
 """A few steps before an arm's runs: to find its mistakes early, and to choose its engine."""
 
-import math
 from dataclasses import dataclass, replace
 
 import torch
 
+from fairtrial.engine.agreement import Opening, in_batch, on_loop, require_agreement
 from fairtrial.engine.batched.layout import Layout
 from fairtrial.engine.batched.optimizers.mapped import own_settings
 from fairtrial.engine.batched.refusal import Unbatchable, refusing_on_error
@@ -18,14 +18,11 @@ from fairtrial.engine.problems import problem_for
 from fairtrial.runs import RunRequest
 from fairtrial.trial.space import Log
 
-_STEPS = 3
 # By the bytes of one run. Larger runs gain as much in a narrower batch, whose empty places cost
 # less. Beyond the last, a run's own kernels keep a core busy, and a batch only spills the cache.
 _CPU_WIDTHS = {1 << 20: 16, 2 << 20: 8, 3 << 20: 4}
 _GPU_WIDTH, _GPU_BATCH_BYTES = 128, 4 << 30
 _ONE_THREAD_BYTES = 32 << 20
-# cuDNN rounds to TF32.
-_TOLERANCE = {"cpu": 1e-3, "cuda": 1e-2}
 
 
 @dataclass(frozen=True)
@@ -88,11 +85,8 @@ def _width(job: Job, run_bytes: int) -> int:
 
 
 def _working_layout(job: Job, first: RunRequest, second: RunRequest, width: int) -> Layout:
-    """The fastest layout whose first losses are the loop's."""
-    loop = Loop(job, second)
-    expected = [
-        float(loop.step() or 0) for _ in range(min(_STEPS, loop.training.clock.total_steps))
-    ]
+    """The fastest layout whose first steps are the loop's."""
+    expected = [on_loop(Loop(job, request)) for request in (first, second)]
     for stepping in ("shared", "mapped"):
         try:
             layout = Layout(width, stepping)
@@ -112,13 +106,11 @@ def _working_layout(job: Job, first: RunRequest, second: RunRequest, width: int)
 
 
 def _check_against(
-    expected: list[float], job: Job, first: RunRequest, second: RunRequest, layout: Layout
+    expected: list[Opening], job: Job, first: RunRequest, second: RunRequest, layout: Layout
 ) -> None:
-    # The second run is the telling one: the first lends its module to the whole batch.
+    # Both tell: the first lends its module to the other, and the second is built last.
     with refusing_on_error():
         trainer = BatchedTrainer(job, {0: first, 1: second}, replace(layout, width=2))
-        losses = trainer.first_losses(len(expected), slot=1)
-    tolerance = _TOLERANCE[job.device.partition(":")[0]]
-    for loss, wanted in zip(losses, expected, strict=True):
-        if not math.isclose(loss, wanted, rel_tol=tolerance, abs_tol=1e-7):
-            raise Unbatchable(f"batched, its loss was {loss:.6g} where the loop's is {wanted:.6g}")
+        found = in_batch(trainer, len(expected[0].losses))
+        for opening, wanted in zip(found, expected, strict=True):
+            require_agreement(opening, wanted, job.device)

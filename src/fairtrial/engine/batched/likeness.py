@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,21 +39,23 @@ def require_alike(models: Sequence[nn.Module], when: str) -> object:
     return first
 
 
-def described(value: Any, known: Sequence[object], is_alias: Callable[[Tensor], bool]) -> object:
+def described(value: Any, known: Sequence[object]) -> object:
     """`value` in a form that compares equal where behaviour is. The `known` go by their place."""
-    return _Portrait({id(each): at for at, each in enumerate(known)}, is_alias).describe(value)
+    places: dict[int, object] = {id(each): at for at, each in enumerate(known)}
+    return _Portrait(places, [each for each in known if isinstance(each, Tensor)]).describe(value)
 
 
 def _features(model: nn.Module) -> dict[tuple[str, str], object]:
     modules = dict(model.named_modules())
     registered = {
-        id(tensor)
-        for module in modules.values()
-        for tensor in (*module._parameters.values(), *module._buffers.values())
+        (name, key): tensor
+        for name, module in modules.items()
+        for key, tensor in (*module._parameters.items(), *module._buffers.items())
+        if tensor is not None
     }
     names: dict[int, object] = {id(module): name for name, module in modules.items()}
-    describe = _Portrait(names, lambda tensor: id(tensor) in registered).describe
-    features = {}
+    describe = _Portrait(names, [*registered.values()]).describe
+    features = {place: describe(vars(it)) for place, it in registered.items() if vars(it)}
     for name, module in modules.items():
         features[name, "class"] = describe(type(module))
         features[name, "layers"] = describe(module._modules)
@@ -69,8 +71,8 @@ def _features(model: nn.Module) -> dict[tuple[str, str], object]:
 class _Portrait:
     """Python state, as values that compare equal where behaviour is equal."""
 
-    def __init__(self, seen: dict[int, object], is_alias: Callable[[Tensor], bool]) -> None:
-        self._seen, self._is_alias = seen, is_alias
+    def __init__(self, seen: dict[int, object], registered: Sequence[Tensor]) -> None:
+        self._seen, self._registered = seen, registered
         self._kept: list[object] = []
 
     def describe(self, value: Any) -> object:
@@ -92,12 +94,18 @@ class _Portrait:
         return id(value) if parts is None else self.describe(parts)
 
     def _describe_tensor(self, tensor: Tensor) -> object:
-        if tensor.requires_grad or self._is_alias(tensor):
-            raise Unbatchable("the model keeps a parameter or an activation in a plain attribute")
         try:
+            if tensor.requires_grad or any(share_memory(tensor, it) for it in self._registered):
+                raise Unbatchable(
+                    "the model keeps a parameter or an activation in a plain attribute"
+                )
             return (tensor.shape, tensor.dtype, tensor.cpu().tolist())
         except RuntimeError:  # left behind by vmap
             raise Unbatchable("the model keeps an activation in a plain attribute") from None
+
+
+def share_memory(a: Tensor, b: Tensor) -> bool:
+    return a.untyped_storage() is b.untyped_storage()
 
 
 def _parts(value: Any) -> tuple[Any, ...] | None:

@@ -59,12 +59,16 @@ class Mapped:
 
     def is_innermost(self) -> bool:
         """False inside a transform of the user's own, such as `torch.func.grad`."""
-        return _functorch.current_level() == self.level
+        return _functorch.maybe_current_level() == self.level
 
 
 def plain_stack(tensor: Tensor) -> Tensor | None:
     """What a mapped tensor wraps, if that has a row for each run."""
     return _functorch.get_unwrapped(tensor) if _functorch.maybe_get_bdim(tensor) == 0 else None
+
+
+def unwrapped(tensor: Tensor) -> Tensor:
+    return _functorch.get_unwrapped(tensor) if _functorch.is_batchedtensor(tensor) else tensor
 
 
 def is_mapped(tensor: Tensor) -> bool:

@@ -11,6 +11,7 @@ from fairtrial.engine.batched.draws import Draws
 from fairtrial.engine.batched.joint_run import JointRun, Logged
 from fairtrial.engine.batched.mapping import mapped_over
 from fairtrial.engine.batched.noise import Noise
+from fairtrial.engine.batched.settings import as_setting
 from fairtrial.engine.batched.stack import Gradients, Slots, Stack
 from fairtrial.engine.batched.substitutes import Substitutes
 from fairtrial.engine.interface import Job
@@ -40,7 +41,8 @@ class Passes:
         self._stack, self._width, self._first = stack, slots.width, runs[0]
         self._has_own_loss = job.arm.loss is not None
         self.draws = Draws(runs, slots, noise)
-        self.substitutes = Substitutes(self.draws, runs[0].device.type)
+        own = (tensors[index] for tensors in stack.own for index in stack.trainable)
+        self.substitutes = Substitutes(self.draws, runs[0].device.type, own)
         self._joint = JointRun(runs, slots, self.substitutes)
         # To a loss, a value from a `log` range is a tensor, since each run has its own.
         space = job.arm.space or {} if self._has_own_loss else {}
@@ -69,9 +71,9 @@ class Passes:
     ) -> tuple[Tensor, Logged]:
         """Runs the user's code once, on tensors that stand for `held` and the batch."""
         joint, count = self._joint, len(self._stack.tensors)
-        ranged = dict(zip(self._ranged, inputs[count:-2], strict=True))
+        ranged = dict(zip(self._ranged, map(as_setting, inputs[count:-2]), strict=True))
         joint.entries, joint.cfg = [], {**self._first.cfg, **ranged}
-        meter = GradientMeter(joint.model) if self._has_own_loss else None
+        meter = GradientMeter(joint.model, backward=False) if self._has_own_loss else None
         with self._stack.lent(inputs[:count]), ExitStack() as entered:
             for mode in modes:
                 entered.enter_context(mode)

@@ -40,5 +40,9 @@ def refusing_on_error() -> Iterator[None]:
             warnings.filterwarnings("error", message="There is a performance drop")
             yield
     except Exception as error:
-        detail = str(error).strip().partition("\n")[0].partition(". ")[0][:160]
-        raise Unbatchable(f"it fails under vmap ({type(error).__name__}: {detail})") from error
+        raise refusal_for(error) from error
+
+
+def refusal_for(error: Exception) -> Unbatchable:
+    detail = str(error).strip().partition("\n")[0].partition(". ")[0][:160]
+    return Unbatchable(f"it fails under vmap ({type(error).__name__}: {detail})")

@@ -1,4 +1,4 @@
-"""The runs' tensors, stacked. Each run's own model stays usable, as views into the stack."""
+"""The runs' tensors, stacked. Each run's own model is brought up to date where code uses it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -35,7 +35,7 @@ class Stack:
         self._slots = slots
         self._models = models
         for module in (module for model in models for module in model.modules()):
-            if isinstance(module, nn.RNNBase):  # on a GPU, it would move its weights off the stack
+            if isinstance(module, nn.RNNBase):  # on a GPU, it would try to move the lent weights
                 vars(module)["flatten_parameters"] = _stay
         found = [_places(model) for model in models]
         self._places = [[places for _, places in each] for each in found]
@@ -49,14 +49,18 @@ class Stack:
         for stacked, first in zip(self.tensors, self.own[0], strict=True):
             stacked.requires_grad_(first.requires_grad)
         self.trainable = [index for index, each in enumerate(self.tensors) if each.requires_grad]
-        self._views = [[each.detach()[slot] for each in self.tensors] for slot in slots.used]
-        for tensors, views in zip(self.own, self._views, strict=True):
-            for tensor, view in zip(tensors, views, strict=True):
-                tensor.data = view
+        by_slot = list(zip(*(each.detach().unbind() for each in self.tensors), strict=True))
+        self._rows = [row for slot in slots.used for row in by_slot[slot]]
+        addresses = [each.data_ptr() for each in self.own[0] if each.numel()]
+        if len(set(addresses)) < len(addresses):
+            raise Unbatchable("two of its parameters share their memory")
 
     @contextmanager
     def lent(self, tensors: Sequence[Tensor]) -> Iterator[None]:
         """Inside, the first run's module computes with `tensors`."""
+        for tensor, own in zip(tensors, self.own[0], strict=True):
+            # So that `isinstance(w, nn.Parameter)`, and a tag such as `w.no_decay`, still hold.
+            vars(tensor).update(vars(own), _is_param=isinstance(own, nn.Parameter))
         self._install(tensors)
         try:
             yield
@@ -66,10 +70,14 @@ class Stack:
         finally:
             self._install(self.own[0])
 
-    def holds(self, tensor: Tensor) -> bool:
-        """Whether `tensor` is a view of some run's parameter or buffer."""
-        address = tensor.untyped_storage().data_ptr()
-        return any(address == each.untyped_storage().data_ptr() for each in self.tensors)
+    @torch.no_grad()
+    def hand_out(self) -> None:
+        """Copies, and no views: code may keep `p.data` and rebind it, as it would on the loop."""
+        torch._foreach_copy_([each for tensors in self.own for each in tensors], self._rows)
+
+    @torch.no_grad()
+    def take_back(self) -> None:
+        torch._foreach_copy_(self._rows, [each for tensors in self.own for each in tensors])
 
     def share_gradients(self, gradients: Gradients) -> None:
         for index, gradient in gradients.items():
@@ -78,16 +86,8 @@ class Stack:
             for tensors, slot in zip(self.own, self._slots.used, strict=True):
                 tensors[index].grad = None if rows is None else rows[slot]
 
-    def reclaim_data(self) -> None:
-        """Code that writes `p.data = ...` detaches a run from the stack. Attach it again."""
-        for tensors, views in zip(self.own, self._views, strict=True):
-            for tensor, view in zip(tensors, views, strict=True):
-                if not tensor.is_set_to(view):
-                    view.copy_(tensor.detach())
-                    tensor.data = view
-
-    def reclaim_all(self) -> None:
-        """As `reclaim_data`, after code that may also have replaced buffers or changed a model."""
+    def take_back_after_hooks(self) -> None:
+        """They may also have replaced buffers, or changed a model."""
         for model, tensors in zip(self._models, self.own, strict=True):
             found = _places(model)
             if _outline(found) != self._outline:
@@ -97,7 +97,7 @@ class Stack:
                     if isinstance(tensor, nn.Parameter):
                         raise Unbatchable("a hook replaces a parameter")
                     tensors[index] = _made_own(tensor, places)
-        self.reclaim_data()
+        self.take_back()
 
     def _install(self, tensors: Sequence[Tensor]) -> None:
         for places, tensor in zip(self._places[0], tensors, strict=True):
@@ -128,9 +128,10 @@ def _outline(found: list[tuple[Tensor, list[Place]]]) -> list[object]:
 
 
 def _made_own(tensor: Tensor, places: list[Place]) -> Tensor:
-    """A buffer may be one of the user's global tensors, which must not become a view."""
+    """A buffer may be one of the user's global tensors, which must not be written to."""
     if not isinstance(tensor, nn.Parameter):
-        tensor = tensor.detach()
+        tags, tensor = vars(tensor), tensor.detach().clone()
+        vars(tensor).update(tags)
         for table, key in places:
             table[key] = tensor
     return tensor

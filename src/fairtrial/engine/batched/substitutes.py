@@ -1,6 +1,6 @@
 """Inside vmap, stands in for functions that are random, or whose rule is missing or slow."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,17 +11,22 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fairtrial.engine.batched.draws import Draw, Draws, Form, Mask, Numbers
-from fairtrial.engine.batched.mapping import Mapped
-from fairtrial.engine.batched.refusal import Unbatchable
+from fairtrial.engine.batched.mapping import Mapped, unwrapped
+from fairtrial.engine.batched.refusal import Unbatchable, refusal_for
 from fairtrial.engine.batched.rules.attention import attend, opened
 from fairtrial.engine.batched.rules.linear import linear
 from fairtrial.engine.batched.rules.recurrent import CELLS, recur
+from fairtrial.engine.batched.settings import ARITHMETIC, calculate, is_setting
+from fairtrial.engine.meters import tensors_in
 
 if TYPE_CHECKING:
     from fairtrial.engine.batched.replay.tape import Tape
 
 _DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
 _DRAWS = (torch.rand, torch.randn, torch.randint, torch.randperm)
+_OF_AUTOGRAD = [
+    vars(torch._C.TensorBase)[it].__get__ for it in ("requires_grad", "grad_fn", "is_leaf")
+]
 _DRAWS_LIKE = (torch.rand_like, torch.randn_like)
 
 
@@ -31,9 +36,11 @@ class Substitutes(TorchFunctionMode):
     tape: "Tape | None"
     """Set for a step that is being recorded."""
 
-    def __init__(self, draws: Draws, device_type: str) -> None:
+    def __init__(self, draws: Draws, device_type: str, own: Iterable[Tensor]) -> None:
+        """`own` are the runs' own parameters, which lag behind the stack and get no gradient."""
         super().__init__()
         self.draws, self._device_type = draws, device_type
+        self._own = {id(tensor) for tensor in own}
         self._is_suspended = False
 
     @contextmanager
@@ -49,10 +56,31 @@ class Substitutes(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.is_autocast_enabled(self._device_type):
             raise Unbatchable("it uses autocast, which would round other operations")
-        rule = _RULES.get(func)
-        if rule is None or self._is_suspended or not self.mapped.is_innermost():
+        if self._is_suspended:
             return func(*args, **kwargs)
-        return rule(self, func, *args, **kwargs)
+        if any(id(each) in self._own for each in tensors_in((args, kwargs))):
+            raise Unbatchable("it reaches a parameter other than through its model")
+        try:
+            if args and is_setting(args[0]) and getattr(func, "__name__", "") in ARITHMETIC:
+                return calculate(func, args, kwargs)
+            if func in _RULES and self.mapped.is_innermost():
+                return _RULES[func](self, func, *args, **kwargs)
+            return func(*args, **kwargs)
+        except RuntimeError as error:  # which the user's code might catch, and go another way
+            raise refusal_for(error) from error
+
+    def _of_autograd(self, func: Any, tensor: Tensor) -> Any:
+        """A mapped tensor would say that it needs no gradient."""
+        return func(unwrapped(tensor))
+
+    def _embed(
+        self, func: Any, weight: Tensor, indices: Tensor, padding_idx: int = -1, *options: bool
+    ) -> Tensor:
+        """vmap's rule spares only the first run's padding from training."""
+        rows: Tensor = func(weight, indices, -1, *options)
+        if padding_idx < 0:
+            return rows
+        return torch.where((indices == padding_idx).unsqueeze(-1), rows.detach(), rows)
 
     def _linear(self, _: Any, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if weight.ndim != 2 or (bias is not None and bias.ndim != 1):
@@ -123,6 +151,9 @@ class Substitutes(TorchFunctionMode):
 
 _RULES: dict[Any, Callable[..., Any]] = {
     functional.linear: Substitutes._linear,
+    functional.embedding: Substitutes._look_inside,
+    torch.embedding: Substitutes._embed,
+    **dict.fromkeys(_OF_AUTOGRAD, Substitutes._of_autograd),
     functional.layer_norm: Substitutes._layer_norm,
     functional.multi_head_attention_forward: Substitutes._look_inside,
     functional.scaled_dot_product_attention: Substitutes._attend,

@@ -1,7 +1,7 @@
 """Trains a batch of runs in step."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -12,11 +12,12 @@ from fairtrial.engine.batched.likeness import require_alike
 from fairtrial.engine.batched.memo import Memo
 from fairtrial.engine.batched.noise import Noise
 from fairtrial.engine.batched.optimizers.mapped import MappedOptimizer
+from fairtrial.engine.batched.optimizers.schedules import only_groups_of, require_stock_schedulers
 from fairtrial.engine.batched.optimizers.shared import SharedOptimizer
 from fairtrial.engine.batched.passes import Passes, Step
 from fairtrial.engine.batched.refusal import Tripwire, Unbatchable
 from fairtrial.engine.batched.replay.replayer import Replayer
-from fairtrial.engine.batched.stack import Slots, Stack
+from fairtrial.engine.batched.stack import Gradients, Slots, Stack
 from fairtrial.engine.interface import Job
 from fairtrial.engine.meters import GradientMeter
 from fairtrial.engine.training import Training
@@ -39,21 +40,20 @@ class BatchedTrainer:
         """`requests` are keyed by slot."""
         self._slots = Slots(list(requests), layout.width)
         first, *rest = requests.values()
-        self._trainings = [Training(job, first)]
-        self._clock = self._trainings[0].clock
-        self._trainings += [Training(job, request, self._clock) for request in rest]
-        self._models = [training.model for training in self._trainings]
-        # Stacked first, since an optimiser may keep references to its parameters' memory.
-        self._stack = Stack(self._models, self._slots)
+        self.trainings = [Training(job, first)]
+        self._clock = self.trainings[0].clock
+        self.trainings += [Training(job, request, self._clock) for request in rest]
+        self._models = [training.model for training in self.trainings]
         memo = savings.memo if savings else Memo(room=0)
         self._noise = Noise(job.device, memo)
-        for training in self._trainings:
+        for training in self.trainings:
             training.start()
             self._noise.add_run()
             _require_plain_backward(training)
+        self._stack = Stack(self._models, self._slots)
         model = require_alike(self._models, "differs from run to run")
 
-        runs = [training.run for training in self._trainings]
+        runs = [training.run for training in self.trainings]
         self._joint = self._joint_optimizer(layout)
         for run in runs if self._joint else ():
             run.optimizer = Tripwire("a hook uses run.optimizer")
@@ -64,11 +64,13 @@ class BatchedTrainer:
             is_sealed = self._joint and not (job.arm.hooks or job.arm.scheduler or first.probed)
             steering = (model, self._clock.epoch_size) if is_sealed else None
             self._replayer = Replayer(self._passes, savings.recordings, steering)
-        self._batches = feed(self._trainings, self._slots, memo)
-        self._may_owe = layout.stepping == "shared" and not self._trainings[0].schedulers
+        self._batches = feed(self.trainings, self._slots, memo)
+        self._may_owe = layout.stepping == "shared" and not self.trainings[0].schedulers
         self._owed: list[tuple[Callable[[], Step], int, int]] = []
         """Steps whose kernels are yet to run, with their rows and curve points."""
         self._latest: Step
+        self._gradients: Gradients
+        """Those of the latest step, as a joint optimiser left them."""
         self._curves: list[list[float]] = []
         self._dead: set[int] = set()
         self._joint_evaluations = 0
@@ -78,32 +80,32 @@ class BatchedTrainer:
         with self._stepping():
             while not self._clock.is_over:
                 self._step()
-            self._catch_up()
         if self._replayer:
             self._replayer.note_end_of_training()
 
         def finish(index: int) -> RunRecord:
-            training, slot = self._trainings[index], self._slots.used[index]
+            training, slot = self.trainings[index], self._slots.used[index]
             training.curve = [losses[slot] for losses in self._curves]
             evaluations = self._joint_evaluations + self._own_evaluations[index]
             return training.finish("batched", evaluations, dead=index in self._dead)
 
         return self._noise.each(finish)
 
-    def first_losses(self, steps: int, slot: int) -> list[float]:
-        losses = []
+    def first_steps(self, count: int) -> list[Step]:
+        """For a trainer without savings, whose steps keep their tensors."""
+        steps = []
         with self._stepping():
-            for _ in range(steps):
+            for _ in range(count):
                 self._step()
-                self._catch_up()
-                losses.append(float(self._latest.losses[slot]))
-        return losses
+                steps.append(self._latest)
+        return steps
 
     def _joint_optimizer(self, layout: Layout) -> SharedOptimizer | MappedOptimizer | None:
-        optimizers = [training.optimizers for training in self._trainings]
+        optimizers = [training.optimizers for training in self.trainings]
         if layout.stepping == "shared":
             return SharedOptimizer(optimizers, self._stack, self._slots)
         if layout.stepping == "mapped":
+            require_stock_schedulers(self.trainings[0].schedulers)
             return MappedOptimizer(optimizers, self._stack, self._slots, layout.own_settings)
         return None
 
@@ -113,13 +115,15 @@ class BatchedTrainer:
         self._noise.begin()
         with sdpa_kernel(SDPBackend.MATH):  # vmap has no rule for fused attention
             yield
+            self._catch_up()
+        self._stack.hand_out()
         self._noise.require_untouched()
         self._passes.draws.require_tokens_unused()
         require_alike(self._models[:2], "changes during training")
 
     def _step(self) -> None:
         """One update of every run, and whatever is due after it."""
-        clock, first = self._clock, self._trainings[0]
+        clock, first = self._clock, self.trainings[0]
         progress = clock.progress
         self._start_update()
         clock.steps += 1
@@ -127,16 +131,24 @@ class BatchedTrainer:
         if hooks or probes or not self._may_owe or len(self._owed) == _MOST_STEPS_OWED:
             self._catch_up()
         if first.schedulers:
-            for training in self._trainings:
-                training.follow_schedule()
-            if self._joint:
-                self._joint.read_settings()
+            self._follow_schedules()
         if self._joint and (hooks or probes):
-            self._stack.share_gradients(self._latest.gradients)
+            self._stack.hand_out()
+            self._stack.share_gradients(self._gradients)
         if hooks:
             self._run_hooks(hooks)
         if probes:
             self._run_probes(probes)
+
+    def _follow_schedules(self) -> None:
+        optimizers = [each for training in self.trainings for each in training.optimizers]
+        with only_groups_of(optimizers) if self._joint else nullcontext():
+            for training in self.trainings:
+                training.follow_schedule()
+        if self._joint:
+            self._joint.read_settings()
+        else:
+            self._stack.take_back()
 
     def _start_update(self) -> None:
         batch = next(self._batches)
@@ -159,26 +171,27 @@ class BatchedTrainer:
         self._joint_evaluations += step.rows_seen or rows
         for key, values in step.logged:
             by_slot = values.tolist()
-            for training, slot in zip(self._trainings, self._slots.used, strict=True):
+            for training, slot in zip(self.trainings, self._slots.used, strict=True):
                 training.run.log(**{key: by_slot[slot]})
         if curve_points > len(self._curves):
             self._curves += [step.losses.flatten().tolist()] * (curve_points - len(self._curves))
         if self._joint:
-            step = step._replace(gradients=self._joint.step(step.gradients))
+            self._gradients = self._joint.step(step.gradients)
         else:
+            self._stack.hand_out()
             self._stack.share_gradients(step.gradients)
             self._noise.each(self._step_own_optimizers)
-            self._stack.reclaim_data()
+            self._stack.take_back()
         self._latest = step
 
     def _step_own_optimizers(self, index: int) -> None:
         if index not in self._dead:
             with self._surviving(index):
-                self._trainings[index].run.optimizer.step()
+                self.trainings[index].run.optimizer.step()
 
     def _run_hooks(self, hooks: Sequence[Every]) -> None:
         def act(index: int) -> None:
-            training = self._trainings[index]
+            training = self.trainings[index]
             meter = GradientMeter(training.model)
             with self._surviving(index):
                 for hook in hooks if index not in self._dead else ():
@@ -191,15 +204,17 @@ class BatchedTrainer:
         self._noise.each(act)
         if self._clock.consumed != consumed:
             raise Unbatchable("a hook takes training data")
-        if any(training.run.cfg != training.request.cfg for training in self._trainings):
+        if any(training.run.cfg != training.request.cfg for training in self.trainings):
             raise Unbatchable("a hook changes run.cfg")
-        self._stack.reclaim_all()
+        self._stack.take_back_after_hooks()
+        for training in self.trainings:
+            _require_plain_backward(training)
         require_alike(self._models, "is set by a hook")
 
     def _run_probes(self, probes: list[Probe]) -> None:
         if isinstance(self._joint, SharedOptimizer):
             self._joint.share_state()
-        for index, training in enumerate(self._trainings):
+        for index, training in enumerate(self.trainings):
             with self._surviving(index):
                 training.probe(probes if index not in self._dead else [])
 
@@ -209,7 +224,7 @@ class BatchedTrainer:
         try:
             yield
         except Exception:
-            if not self._trainings[index].has_diverged():
+            if not self.trainings[index].has_diverged():
                 raise
             self._dead.add(index)
 

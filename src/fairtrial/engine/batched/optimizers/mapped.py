@@ -11,12 +11,12 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from fairtrial.engine.batched.likeness import described
+from fairtrial.engine.batched.likeness import described, share_memory
 from fairtrial.engine.batched.mapping import Mapped, mapped_over
-from fairtrial.engine.batched.optimizers.elementwise import as_setting
 from fairtrial.engine.batched.optimizers.shared import is_hooked, is_schedulers_wrapper
 from fairtrial.engine.batched.optimizers.translation import Translation
 from fairtrial.engine.batched.refusal import Unbatchable
+from fairtrial.engine.batched.settings import as_setting
 from fairtrial.engine.batched.stack import Gradients, Slots, Stack
 
 Setting = tuple[int, str]
@@ -57,7 +57,7 @@ class MappedOptimizer:
                 _stacked_state(peers, stack, slots) for peers in zip(*optimizers, strict=True)
             ]
             portraits = [
-                described(self._common_part(own), [*own, *tensors], stack.holds)
+                described(self._common_part(own), [*own, *tensors])
                 for own, tensors in zip(optimizers, stack.own, strict=True)
             ]
             if any(portrait != portraits[0] for portrait in portraits):
@@ -152,7 +152,8 @@ def _stacked_state(
     for params in zip(*stack.own, strict=True):
         tables = [peer.state.get(param, {}) for peer, param in zip(peers, params, strict=True)]
         for key, value in [*tables[0].items()]:
-            is_own = isinstance(value, Tensor) and value.ndim and not stack.holds(value)
-            if is_own:
+            if isinstance(value, Tensor) and value.ndim:
+                if any(map(partial(share_memory, value), stack.own[0])):
+                    raise Unbatchable("its optimiser keeps a view of a parameter")
                 stacks.append((tables[0], key, slots.stack([table.pop(key) for table in tables])))
     return stacks

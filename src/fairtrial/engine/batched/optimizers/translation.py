@@ -9,12 +9,13 @@ from torch.overrides import TorchFunctionMode
 
 from fairtrial.engine.batched.mapping import Mapped, is_mapped
 from fairtrial.engine.batched.optimizers.elementwise import ELEMENTWISE, elementwise
-from fairtrial.engine.batched.refusal import Unbatchable
+from fairtrial.engine.batched.refusal import Unbatchable, refusal_for
 
 _GRAD, _DATA, _REQUIRES_GRAD = (
     vars(torch._C.TensorBase)[name] for name in ("grad", "data", "requires_grad")
 )
 _ATTRIBUTES = {use for it in (_GRAD, _DATA, _REQUIRES_GRAD) for use in (it.__get__, it.__set__)}
+_MAKING_STATE = (torch.zeros, torch.ones, torch.full)
 # These raise on NaN, so one diverged run would change how its neighbours train.
 _FACTORISING = ("svd", "eig", "cholesky", "inv", "solve", "lstsq", "matrix_norm", "nuclear")
 
@@ -49,12 +50,25 @@ class Translation(TorchFunctionMode):
             return self._attribute(func, *args)
         args = [*map(self._translated, args)]
         kwargs = {key: self._translated(value) for key, value in kwargs.items()} if kwargs else {}
-        name = getattr(func, "__name__", "")
+        try:
+            if (out := kwargs.pop("out", None)) is not None:
+                return self._call(Tensor.copy_, [out, self._call(func, args, kwargs)], {})
+            return self._call(func, args, kwargs)
+        except RuntimeError as error:  # which the optimiser might catch, and go another way
+            raise refusal_for(error) from error
+
+    def _call(self, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        name, mapped = getattr(func, "__name__", ""), self._mapped
         if name in ELEMENTWISE and args:
-            return elementwise(self._mapped, func, args, kwargs)
+            return elementwise(mapped, func, args, kwargs)
         if any(part in name for part in _FACTORISING):
             raise Unbatchable(f"its optimiser uses {name}")
-        return self._mapped.call(func, args, kwargs)
+        result = mapped.call(func, args, kwargs)
+        if (
+            func in _MAKING_STATE and result.ndim
+        ):  # with no axis it may be a count, read as a number
+            return mapped.each(mapped.stacked(result).clone())
+        return result
 
     def _attribute(self, func: Any, tensor: Tensor, *value: Any) -> Any:
         key = id(tensor)

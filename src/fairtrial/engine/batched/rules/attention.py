@@ -34,7 +34,8 @@ def attend(
 @cache
 def opened(function: types.FunctionType) -> Callable[..., object]:
     """A function of `torch.nn.functional` that runs its body, where a mode would get it."""
-    names = function.__globals__ | {"has_torch_function": lambda _: False}
+    checks = ("has_torch_function", "has_torch_function_variadic")
+    names = function.__globals__ | dict.fromkeys(checks, lambda *_: False)
     copy = types.FunctionType(function.__code__, names, argdefs=function.__defaults__)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
