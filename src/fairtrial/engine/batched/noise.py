@@ -37,6 +37,7 @@ class Noise:
             )
         self._memo = memo
         self._states: list[_State] = []
+        self._has_masks = False
         self._untouched: object = None
 
     def add_run(self) -> None:
@@ -54,13 +55,14 @@ class Noise:
             self._set(state.tensors)
             results.append(work(index))
             after = self._get()
-            if state.name is None or _as_bytes(after) != _as_bytes(state.tensors):
+            if not (self._has_masks and _as_bytes(after) == _as_bytes(state.tensors)):
                 self._states[index] = _State(after)
         self._set(outer)
         return results
 
     def each_remembered(self, name: Hashable, draw: Callable[[], Tensor]) -> list[Tensor]:
         """As `each`. The runs of a seed all draw the same, so later ones only look it up."""
+        self._has_masks = True
         outer, results = self._get(), []
         for index, state in enumerate(self._states):
             found = self._memo.get((state.name, name))

@@ -20,12 +20,18 @@ ARITHMETIC = {
 
 
 def as_setting(number: Tensor) -> Tensor:
-    vars(number)["is_setting"] = True
+    vars(number)["_derived"] = {}
     return number
 
 
 def is_setting(value: object) -> bool:
-    return hasattr(value, "is_setting")
+    return hasattr(value, "_derived")
+
+
+def derived(setting: Tensor) -> dict[object, Tensor]:
+    """A place for what has been computed from it."""
+    known: dict[object, Tensor] = vars(setting)["_derived"]
+    return known
 
 
 def out_of_place(func: Any) -> Any:

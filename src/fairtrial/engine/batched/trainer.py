@@ -14,6 +14,7 @@ from fairtrial.engine.batched.noise import Noise
 from fairtrial.engine.batched.optimizers.mapped import MappedOptimizer
 from fairtrial.engine.batched.optimizers.schedules import only_groups_of, require_stock_schedulers
 from fairtrial.engine.batched.optimizers.shared import SharedOptimizer
+from fairtrial.engine.batched.optimizers.wrappers import step_directly
 from fairtrial.engine.batched.passes import Passes, Step
 from fairtrial.engine.batched.refusal import Tripwire, Unbatchable
 from fairtrial.engine.batched.replay.replayer import Replayer
@@ -187,7 +188,7 @@ class BatchedTrainer:
     def _step_own_optimizers(self, index: int) -> None:
         if index not in self._dead:
             with self._surviving(index):
-                self.trainings[index].run.optimizer.step()
+                step_directly(self.trainings[index].run.optimizer)
 
     def _run_hooks(self, hooks: Sequence[Every]) -> None:
         def act(index: int) -> None:

@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 
 from fairtrial.engine.batched.mapping import Mapped, plain_stack
-from fairtrial.engine.batched.settings import ARITHMETIC, as_setting, is_setting, out_of_place
+from fairtrial.engine.batched.settings import (
+    ARITHMETIC,
+    as_setting,
+    derived,
+    is_setting,
+    out_of_place,
+)
 
 _FUNCTIONS = [
     *("abs", "addcdiv", "addcmul", "clamp", "clamp_max", "clamp_min", "copy", "lerp", "maximum"),
@@ -26,35 +32,58 @@ _QUICKER: dict[Any, Callable[[Tensor], Tensor]] = {
 
 def elementwise(mapped: Mapped, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Call this outside vmap."""
-    if _OLD_FORMS.get(func.__name__) == len(args):
+    name = func.__name__
+    if name in ARITHMETIC and is_setting(args[0]):
+        func = out_of_place(func)
+        if not kwargs and all(is_setting(it) or isinstance(it, (int, float)) for it in args):
+            return _of_settings(mapped, func, args)
+    if _OLD_FORMS.get(name) == len(args):
         kwargs["alpha" if len(args) == 3 else "value"] = args.pop(1)
-    for name in [*kwargs] if kwargs else ():
-        if isinstance(kwargs[name], Tensor):
-            if name not in ("alpha", "value"):
+    for key in [*kwargs] if kwargs else ():
+        if isinstance(kwargs[key], Tensor):
+            if key not in ("alpha", "value"):
                 return mapped.call(func, args, kwargs)
             # torch only takes a number here, and multiplies the second argument by it.
-            args[1] = elementwise(mapped, torch.mul, [args[1], kwargs.pop(name)], {})
-    if is_setting(args[0]) and func.__name__ in ARITHMETIC:
-        func = out_of_place(func)
+            args[1] = elementwise(mapped, torch.mul, [args[1], kwargs.pop(key)], {})
+    stacks = _lined_up(args)
+    if stacks is None:
+        return mapped.call(func, args, kwargs)
+    result = _QUICKER.get(func, func)(*stacks, **kwargs)
+    return args[0] if result is stacks[0] else mapped.each(result)
+
+
+def _of_settings(mapped: Mapped, func: Any, args: list[Any]) -> Tensor:
+    """A step works out the same rate for each parameter, and a setting never changes."""
+    known, key = derived(args[0]), (func, *args[1:])
+    is_keyed = not any(map(is_setting, args[1:]))
+    if is_keyed and key in known:
+        return known[key]
+    stacks = [mapped.stacked(each) if is_setting(each) else each for each in args]
+    result = as_setting(mapped.each(func(*stacks)))
+    if is_keyed:
+        known[key] = result
+    return result
+
+
+def _lined_up(args: list[Any]) -> list[Any] | None:
+    """With stacks for tensors, if those broadcast and promote as each run's own would."""
     stacks, settings, model = [*args], [], None
     for at, each in enumerate(args):
         if isinstance(each, Tensor):
             stack = stacks[at] = plain_stack(each)
             if stack is None:
-                return mapped.call(func, args, kwargs)
+                return None
             if is_setting(each):
                 settings.append(at)
             elif model is None:
                 model = stack
-            elif stack.ndim != model.ndim:  # as stacks, these would broadcast otherwise
-                return mapped.call(func, args, kwargs)
-    if model is not None and settings:
-        if not model.is_floating_point():
-            return mapped.call(func, args, kwargs)
-        for at in settings:
-            stacks[at] = stacks[at].to(model.dtype).view([-1] + [1] * (model.ndim - 1))
-    result = _QUICKER.get(func, func)(*stacks, **kwargs)
-    if result is stacks[0]:
-        return args[0]
-    is_float = model is None and func.__name__ in ARITHMETIC
-    return as_setting(mapped.each(result)) if is_float else mapped.each(result)
+            elif stack.ndim != model.ndim:
+                return None
+    if model is None or (settings and not model.is_floating_point()):
+        return None
+    for at in settings:
+        known, form = derived(args[at]), (model.dtype, model.ndim)
+        if form not in known:
+            known[form] = stacks[at].to(model.dtype).view([-1] + [1] * (model.ndim - 1))
+        stacks[at] = known[form]
+    return stacks

@@ -4,17 +4,17 @@ Its Python runs on every step, so counters and warm-ups hold. vmap keeps norms a
 apart by run, and a setting that differs between runs is a tensor for the length of a step.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fairtrial.engine.batched.likeness import described, share_memory
 from fairtrial.engine.batched.mapping import Mapped, mapped_over
-from fairtrial.engine.batched.optimizers.shared import is_hooked, is_schedulers_wrapper
 from fairtrial.engine.batched.optimizers.translation import Translation
+from fairtrial.engine.batched.optimizers.wrappers import is_schedulers_wrapper, step_directly
 from fairtrial.engine.batched.refusal import Unbatchable
 from fairtrial.engine.batched.settings import as_setting
 from fairtrial.engine.batched.stack import Gradients, Slots, Stack
@@ -66,7 +66,7 @@ class MappedOptimizer:
                 table[key] = mapped.each(stacked)
             # Copies, so that after `p.data = new` the old tensor keeps its values, as it would.
             working = [mapped.each(param.clone()) for param in self._params]
-        self._mapped, self._steps = mapped, [*map(_step_of, optimizers[0])]
+        self._mapped, self._stepping = mapped, optimizers[0]
         self._translation = Translation(mapped, stack.own[0], stack.trainable, working)
         self.read_settings()
 
@@ -103,8 +103,8 @@ class MappedOptimizer:
             first[index][key] = as_setting(mapped.each(column))
         before = [dict(table) for table in first]
         with self._translation:
-            for step in self._steps:
-                step()
+            for optimizer in self._stepping:
+                step_directly(optimizer)
         for (index, key), number in numbers.items():
             if first[index][key] is not before[index][key]:
                 raise Unbatchable(f"its optimiser changes its own {key}")
@@ -126,18 +126,6 @@ class MappedOptimizer:
                     # Hooks are keyed by a counter that differs between optimisers.
                     parts.append((key, [*value.values()] if key.endswith("_hooks") else value))
         return parts
-
-
-def _step_of(optimizer: Any) -> Callable[[], object]:
-    """Without the wrapper that torch adds for hooks and its profiler, where it has no hooks."""
-    step = type(optimizer).step
-    if (
-        getattr(step, "hooked", False)
-        and "step" not in vars(optimizer)
-        and not is_hooked(optimizer)
-    ):
-        return partial(step.__wrapped__, optimizer)
-    return cast(Callable[[], object], optimizer.step)
 
 
 def _tables(optimizers: Sequence[Any]) -> list[dict[str, Any]]:

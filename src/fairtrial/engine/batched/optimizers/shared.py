@@ -11,9 +11,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, optim
-from torch.optim import optimizer as optimizer_module
 
 from fairtrial.engine.batched.optimizers.unit_steps import unit_steps
+from fairtrial.engine.batched.optimizers.wrappers import (
+    is_hooked,
+    is_patched,
+    is_schedulers_wrapper,
+)
 from fairtrial.engine.batched.refusal import Unbatchable
 from fairtrial.engine.batched.stack import Gradients, Slots, Stack
 
@@ -136,7 +140,7 @@ class _Group:
 
 def _require_stock(peers: Sequence[Any]) -> None:
     kind = type(peers[0])
-    if kind not in _STOCK or _is_patched(kind.step):
+    if kind not in _STOCK or is_patched(kind.step):
         raise Unbatchable("its optimiser is not a stock one")
     for peer in peers:
         # A scheduler wraps `step` only to note that it was called.
@@ -148,24 +152,3 @@ def _require_stock(peers: Sequence[Any]) -> None:
         alike = type(peer) is kind and len(peer.param_groups) == len(peers[0].param_groups)
         if not alike or peer.state or replaced or is_hooked(peer):
             raise Unbatchable("its optimiser is not a stock one")
-
-
-def is_hooked(optimizer: Any) -> bool:
-    return bool(
-        optimizer._optimizer_step_pre_hooks
-        or optimizer._optimizer_step_post_hooks
-        or optimizer_module._global_optimizer_pre_hooks
-        or optimizer_module._global_optimizer_post_hooks
-    )
-
-
-def is_schedulers_wrapper(step: Any, optimizer: Any) -> bool:
-    is_marked = hasattr(step, "_wrapped_by_lr_sched")
-    return is_marked and getattr(step, "__wrapped__", None) is type(optimizer).step
-
-
-def _is_patched(step: Any) -> bool:
-    """Whether anyone but torch wrote or wrapped it."""
-    if not getattr(step, "__globals__", {}).get("__name__", "").startswith("torch."):
-        return True
-    return hasattr(step, "__wrapped__") and _is_patched(step.__wrapped__)

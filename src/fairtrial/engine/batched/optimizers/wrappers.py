@@ -1,0 +1,37 @@
+"""What torch, schedulers and users put around an optimiser's `step`."""
+
+from typing import Any
+
+from torch.optim import optimizer as optimizer_module
+
+
+def step_directly(optimizer: Any) -> None:
+    """Past the wrapper for hooks and the profiler, which is dear, where there are no hooks."""
+    step: Any = getattr(type(optimizer), "step", None)
+    # By its module, since a user's wrapper around torch's would carry the same mark.
+    is_torchs = hasattr(step, "hooked") and step.__globals__ is vars(optimizer_module)
+    if is_torchs and "step" not in vars(optimizer) and not is_hooked(optimizer):
+        step.__wrapped__(optimizer)
+    else:
+        optimizer.step()
+
+
+def is_hooked(optimizer: Any) -> bool:
+    return bool(
+        optimizer._optimizer_step_pre_hooks
+        or optimizer._optimizer_step_post_hooks
+        or optimizer_module._global_optimizer_pre_hooks
+        or optimizer_module._global_optimizer_post_hooks
+    )
+
+
+def is_schedulers_wrapper(step: Any, optimizer: Any) -> bool:
+    is_marked = hasattr(step, "_wrapped_by_lr_sched")
+    return is_marked and getattr(step, "__wrapped__", None) is type(optimizer).step
+
+
+def is_patched(step: Any) -> bool:
+    """Whether anyone but torch wrote or wrapped it."""
+    if not getattr(step, "__globals__", {}).get("__name__", "").startswith("torch."):
+        return True
+    return hasattr(step, "__wrapped__") and is_patched(step.__wrapped__)
