@@ -124,6 +124,13 @@ def reads_a_changed_tensor(run, batch, outputs):
     return squared(run, batch, outputs * WEIGHT)
 
 
+SIGNS = torch.ones(1), -torch.ones(1)
+
+
+def signed(run, batch, outputs):
+    return squared(run, batch, outputs * SIGNS[run.steps >= 6])
+
+
 def shifted(run, batch, outputs):
     return squared(run, batch, outputs + torch.from_numpy(np.float32([run.steps // 6])))
 
@@ -166,7 +173,8 @@ CHANGING = {
     "the gradient mode": (always(without_gradient), "calls change"),
     "the tensor returned": (always(picks), "calls change"),
     "what is logged": (always(logs), "results change"),
-    "a tensor's value": (always(shifted), "calls change"),
+    "a tensor's value": (always(signed), "calls change"),
+    "a new tensor's value": (always(shifted), "calls change"),
     "a tensor, through NumPy": (always(reads_a_changed_tensor), "returns a ndarray"),
     "an own backward pass": (always(own_backward), "a call takes a"),
 }
