@@ -224,11 +224,11 @@ def test_a_hook_that_steers_only_a_later_batch_is_followed():
     assert_agree(arm, rates=[0.002] * 16 + [0.008])
 
 
-def test_later_batches_run_the_users_code_only_for_their_first_steps():
+def test_later_batches_run_the_users_code_only_for_their_first_and_last_steps():
     passes = []
     arm = ft.Arm(loss=lambda run, batch: passes.append(run.steps) or run.loss(batch))
     engine, requests = prepare(arm, "batched", rates=[0.004] * 17)
-    for pack, expected in zip(engine.pack(requests), (range(9), [0, 2]), strict=True):
+    for pack, expected in zip(engine.pack(requests), (range(9), [0, 2, 8]), strict=True):
         passes.clear()
         engine.train(pack)
         assert passes == [*expected]

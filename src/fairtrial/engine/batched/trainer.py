@@ -155,12 +155,13 @@ class BatchedTrainer:
         batch = next(self._batches)
         rows = batch.x.shape[1]
         self._clock.consumed += rows
-        promise = self._replayer.promise(batch) if self._replayer else None
+        replayer, is_last = self._replayer, self._clock.is_over
+        promise = replayer.promise(batch, is_last=is_last) if replayer else None
         if promise:
             self._owed.append((promise, rows, self._clock.curve_points))
         else:
             self._catch_up()
-            step = self._replayer.record(batch) if self._replayer else self._passes.step(batch)
+            step = replayer.record(batch) if replayer else self._passes.step(batch)
             self._finish_update(step, rows, self._clock.curve_points)
 
     def _catch_up(self) -> None:

@@ -57,7 +57,7 @@ class Replayer:
         """`steering` is all that can steer the forward pass, or is None if that is unknown.
 
         Under vmap no run's numbers can steer it, so the calls that held through one batch's
-        training hold through the next one's, which then checks only its first steps.
+        training hold through the next one's, which then checks only its first and last steps.
         """
         self._recordings, self._steering = recordings, steering
         self._is_proven = steering is not None and steering == recordings.proven_for
@@ -65,7 +65,7 @@ class Replayer:
         self._stand_ins = [stand_in() for _ in passes.held]
         self._bound: dict[object, _Bound] = {}
 
-    def promise(self, batch: Batch) -> Callable[[], Step] | None:
+    def promise(self, batch: Batch, *, is_last: bool) -> Callable[[], Step] | None:
         """Runs the user's code now, and the kernels when called. None if nothing is recorded."""
         kind = batch.x.shape, batch.x.dtype, batch.y.shape, batch.y.dtype
         if kind not in self._bound:
@@ -76,7 +76,7 @@ class Replayer:
             inputs = [*self._passes.held, *fixed]
             run, outputs = recording.program.bind(inputs, self._passes.draws.stacked)
             self._bound[kind] = _Bound(recording, fixed, run, self._as_step(recording, outputs))
-        elif self._is_proven:
+        elif self._is_proven and not is_last:  # what the last step leaves, scoring may read
             return partial(self._bound[kind].replay, batch)
         self._check(self._bound[kind].recording)
         return partial(self._bound[kind].replay, batch)
