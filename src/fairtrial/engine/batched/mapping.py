@@ -32,12 +32,12 @@ class Mapped:
     def stacked(self, tensor: Tensor) -> Tensor:
         return _functorch._remove_batch_dim(tensor, self.level, self.width, 0)
 
-    def on_stacks(self, rule: Callable[..., Any], *arguments: Any) -> Any:
+    def on_stacks(self, rule: Callable[..., Tensor], *arguments: Any) -> Tensor:
         """Calls `rule` outside vmap, with the stack of each tensor among `arguments`."""
         stacks = [self.stacked(it) if isinstance(it, Tensor) else it for it in arguments]
         with self.outside():
             result = rule(*stacks)
-        return self.each(result) if isinstance(result, Tensor) else tuple(map(self.each, result))
+        return self.each(result)
 
     @staticmethod
     def outside() -> AbstractContextManager[object]:

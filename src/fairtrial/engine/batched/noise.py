@@ -65,12 +65,12 @@ class Noise:
         self._has_masks = True
         outer, results = self._get(), []
         for index, state in enumerate(self._states):
-            found = self._memo.get((state.name, name))
+            key = (state.name, name)
+            found = self._memo.get(key)
             if found is None:
                 self._set(state.tensors)
                 numbers, after = draw(), self._get()
                 found = numbers, _State(after, object())
-                key = (state.name, name)
                 if state.name is None or not self._memo.keep(key, found, [numbers, *after]):
                     found = numbers, _State(after)
             results.append(found[0])

@@ -85,8 +85,7 @@ class Substitutes(TorchFunctionMode):
     def _linear(self, _: Any, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if weight.ndim != 2 or (bias is not None and bias.ndim != 1):
             return functional.linear(input, weight, bias)
-        result: Tensor = self.mapped.on_stacks(linear, input, weight, bias)
-        return result
+        return self.mapped.on_stacks(linear, input, weight, bias)
 
     def _recur(self, func: Any, *arguments: Any) -> tuple[Tensor, ...]:
         return recur(

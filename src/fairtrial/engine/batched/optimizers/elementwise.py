@@ -1,4 +1,4 @@
-"""An optimiser's element-wise calls, made on the stacks: going through vmap doubles their cost."""
+"""An optimiser's element-wise calls, made on the stacks, which is quicker than under vmap."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ from fairtrial.engine.batched.settings import (
 )
 
 _FUNCTIONS = [
-    *("abs", "addcdiv", "addcmul", "clamp", "clamp_max", "clamp_min", "copy", "lerp", "maximum"),
+    *("addcdiv", "addcmul", "clamp", "clamp_max", "clamp_min", "copy", "lerp", "maximum"),
     *("minimum", "reciprocal", "rsqrt", "sign", "sqrt", "square", "zero"),
 ]
 ELEMENTWISE = frozenset([*ARITHMETIC, *_FUNCTIONS, *(f"{name}_" for name in _FUNCTIONS)])

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fairtrial.engine.batched.likeness import described, share_memory
-from fairtrial.engine.batched.mapping import Mapped, mapped_over
+from fairtrial.engine.batched.mapping import mapped_over
 from fairtrial.engine.batched.optimizers.translation import Translation
 from fairtrial.engine.batched.optimizers.wrappers import is_schedulers_wrapper, step_directly
 from fairtrial.engine.batched.refusal import Unbatchable
@@ -87,20 +87,20 @@ class MappedOptimizer:
 
     def step(self, gradients: Gradients) -> Gradients:
         """Returns the gradients as the optimiser left them."""
-        translation, mapped = self._translation, self._mapped
+        translation = self._translation
         # Copies, since the optimiser may keep a gradient, and a replay would overwrite it.
         own = [gradients[index] for index in self._trainable]
         translation.start([None if each is None else each.clone() for each in own])
         torch._foreach_copy_(translation.stacked_params(), self._params)
-        self._step_with_columns(mapped)
+        self._step_with_columns()
         torch._foreach_copy_(self._params, translation.stacked_params())
         return dict(zip(self._trainable, translation.stacked_gradients(), strict=True))
 
-    def _step_with_columns(self, mapped: Mapped) -> None:
+    def _step_with_columns(self) -> None:
         first, *rest = self._tables
         numbers = {(index, key): first[index][key] for index, key in self._own}
         for (index, key), column in self._columns.items():
-            first[index][key] = as_setting(mapped.each(column))
+            first[index][key] = as_setting(self._mapped.each(column))
         before = [dict(table) for table in first]
         with self._translation:
             for optimizer in self._stepping:

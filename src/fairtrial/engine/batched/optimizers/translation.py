@@ -64,9 +64,8 @@ class Translation(TorchFunctionMode):
         if any(part in name for part in _FACTORISING):
             raise Unbatchable(f"its optimiser uses {name}")
         result = mapped.call(func, args, kwargs)
-        if (
-            func in _MAKING_STATE and result.ndim
-        ):  # with no axis it may be a count, read as a number
+        # One with no axis may be a count, which is read as a number.
+        if func in _MAKING_STATE and result.ndim:
             return mapped.each(mapped.stacked(result).clone())
         return result
 

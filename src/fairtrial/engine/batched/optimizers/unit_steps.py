@@ -1,11 +1,12 @@
 """What a stock optimiser would add to each parameter at rate 1, without weight decay."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, optim
+
+from fairtrial.engine.batched.optimizers.wrappers import step_directly
 
 
 class UnitSteps:
@@ -18,13 +19,12 @@ class UnitSteps:
         self._steps, self._gradients = self._split(self._flat), self._split(self._flat.grad)
         self._inner = kind([self._flat], lr=1.0, weight_decay=0.0, foreach=False, **settings)
         self.settings: dict[str, Any] = self._inner.param_groups[0]
-        self._step = inspect.unwrap(kind.step)  # past the profiler and hooks, of which it has none
 
     @torch.no_grad()
     def take(self, gradients: list[Tensor]) -> list[Tensor]:
         torch._foreach_copy_(self._gradients, gradients)
         self._flat.zero_()
-        self._step(self._inner)
+        step_directly(self._inner)
         return self._steps
 
     def state(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""The calls that a forward pass makes to torch: noted once, and checked on every later step.
+"""The calls that a forward pass makes to torch: noted once, and checked on later steps.
 
 A trace alone would freeze Python's state, such as a counter or a warm-up. So the user's code runs
-on every step, on empty stand-ins, and must ask for the same functions with the same arguments.
+again, on empty stand-ins, and must ask for the same functions with the same arguments.
 """
 
 from collections.abc import Iterator, Sequence

@@ -12,6 +12,7 @@ from fairtrial.engine.batched.refusal import Unrepeatable
 from fairtrial.engine.batched.replay.calls import Call, CallChecker, CallRecorder, stand_in
 from fairtrial.engine.batched.replay.program import Action, Program
 from fairtrial.engine.batched.replay.tape import Tape
+from fairtrial.engine.training import bytes_of
 from fairtrial.tracks.splits import Batch
 
 
@@ -147,10 +148,7 @@ def _require_faithful(
     except (RuntimeError, TypeError) as error:
         raise Unrepeatable("its kernels fail on fixed memory") from error
     for found, wanted in zip([*inputs, *outputs], expected, strict=True):
-        if found is not None and wanted is not None and _bytes(found) != _bytes(wanted):
+        if found is None or wanted is None:
+            continue
+        if bytes(bytes_of(found)) != bytes(bytes_of(wanted)):
             raise Unrepeatable("its kernels round otherwise on fixed memory")
-
-
-def _bytes(tensor: Tensor) -> bytes:
-    flat = tensor.detach().clone(memory_format=torch.contiguous_format).view(-1)
-    return flat.view(torch.uint8).numpy().tobytes()
