@@ -14,14 +14,14 @@ def train(cfg, seed):
     return scores | {"overlap": overlap, "acted": cfg.get("acted", True)}
 
 
-def predict(prediction, *, idea=0.9, control=0.2, **more):
+def predict(prediction, *, idea=0.9, control=0.2, seeds=8, **more):
     trial = ft.Trial(
         baseline=ft.Arm(train=train, space={**RATES, "overlap": 0.3, "gain": 0}),
         idea=ft.Arm(space={"overlap": idea, "gain": 0.2, **more}),
         controls={"shuffled": ft.Arm(space={"overlap": control, "lr": ft.log(1, 4)})},
         predictions=[prediction],
     )
-    result = ft.run(trial, seeds=8)
+    result = ft.run(trial, seeds=seeds)
     return result, result.bench_report.mechanism_signature.predictions[0]
 
 
@@ -64,6 +64,15 @@ def test_a_threshold_that_falls_between_two_equal_arms_confirms_nothing():
         ft.Prediction("overlap", control="shuffled", **bound), idea=0.8001, control=0.8
     )
     assert "no more than chance" in report.reason
+
+
+def test_too_few_seeds_are_not_called_a_lack_of_difference():
+    _, five = predict(OVERLAP, seeds=5)
+    assert not five.confirmed
+    assert "too few seeds" in five.reason
+    assert "5 of the 6 needed" in five.reason
+    assert predict(OVERLAP, seeds=6)[1].confirmed
+    assert predict(OVERLAP, seeds=5, idea=0.7)[1].reason == "the idea misses the threshold"
 
 
 def test_a_prediction_with_no_control_is_unverified():

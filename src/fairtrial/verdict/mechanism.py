@@ -11,6 +11,7 @@ from fairtrial.result.bench_report import PredictionReport
 from fairtrial.result.comparison import Finding
 from fairtrial.verdict.codes import finding
 from fairtrial.verdict.stats.permutation import Floats, sign_flip_test
+from fairtrial.verdict.stats.power import fewest_pairs
 
 _RESAMPLES = 2000
 
@@ -44,7 +45,8 @@ def judge_prediction(
         control_value = float(_summary(prediction, values, control, everything))
         if np.isfinite(observed) and np.isfinite(control_value):
             p_value = _separation(values["idea"], values[control])
-    objection = _objection(prediction, observed, control_value, p_value, alpha, spoiled)
+    objection = _objection(prediction, observed, control_value, spoiled)
+    objection = objection or _not_told_apart(p_value, seeds, alpha)
     return PredictionReport(
         name=prediction.name or prediction.key,
         key=prediction.key,
@@ -73,12 +75,7 @@ def unverified(predictions: Sequence[Prediction]) -> list[Finding]:
 
 
 def _objection(
-    prediction: Prediction,
-    observed: float,
-    control_value: float | None,
-    p_value: float | None,
-    alpha: float,
-    spoiled: Mapping[str, str],
+    prediction: Prediction, observed: float, control_value: float | None, spoiled: Mapping[str, str]
 ) -> str | None:
     for role in ("idea", prediction.relative_to):
         if role and role in spoiled:
@@ -91,8 +88,17 @@ def _objection(
         return "there is no control"
     if prediction.is_met_by(control_value):
         return "the control meets the threshold too"
+    return None
+
+
+def _not_told_apart(p_value: float | None, seeds: int, alpha: float) -> str | None:
     if p_value is None:
         return "the control's value is not finite"
+    if seeds < (needed := fewest_pairs(alpha)):
+        return (
+            f"only the idea meets the threshold, but too few seeds ran to tell it from the "
+            f"control ({seeds} of the {needed} needed)"
+        )
     if p_value > alpha:
         return f"the idea and the control differ by no more than chance (p = {p_value:.2g})"
     return None
