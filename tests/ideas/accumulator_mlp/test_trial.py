@@ -53,6 +53,12 @@ def test_it_matches_the_baseline_in_size_and_equals_it_when_off(case):
         assert ours.equal(theirs)
 
 
+def test_a_model_that_gains_an_mlp_is_also_run_as_it_was():
+    trial = ideas.trial(NAME, **CASES["own model"])
+    assert size(train(trial, "linear head").model) == (7 + 1) * 12 + (12 + 1) * 2
+    assert "linear head" not in ideas.trial(NAME, **CASES["tabular"]).controls
+
+
 def test_the_reference_variant_is_flagged_as_collapsed_and_oversized():
     result = ft.run(ideas.trial(NAME, protocol="v1"), protocol="v1", seeds=2, first_seed=1000)
     codes = {finding.code for finding in result.findings}

@@ -49,11 +49,15 @@ def build(*, track: str | ft.Track | None, model: str | None, protocol: str) -> 
         },
         off={"branches": 1, "feedback": False, "saturating": False},
     )
+    controls = {"overwriting": idea.but(space={"overwrite": True})}
+    if source != "mlp_tiny" and not is_reference:
+        # The baseline's added MLP may do harm, and a win over it would then mean little.
+        controls["linear head"] = ft.Arm(model=source)
     return ft.Trial(
         track=track,
         baseline=baseline,
         idea=idea,
-        controls={"overwriting": idea.but(space={"overwrite": True})},
+        controls=controls,
         predictions=[
             error_ratio(
                 resolved,
