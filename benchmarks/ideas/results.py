@@ -20,6 +20,7 @@ class Row:
     options: dict = field(default_factory=dict)
     space: dict = field(default_factory=dict)
     """Changes to the idea's space. Such a row runs no controls."""
+    controls: bool = True
     run: dict = field(default_factory=dict)
     protocol: str = "fair"
 
@@ -27,9 +28,9 @@ class Row:
         track = self.track and ft.track(self.track, **self.options)
         trial = ideas.trial(idea, track=track, protocol=self.protocol)
         if self.space:
-            trial = replace(
-                trial, idea=trial.idea.but(space=self.space), controls={}, predictions=()
-            )
+            trial = replace(trial, idea=trial.idea.but(space=self.space))
+        if self.space or not self.controls:
+            trial = replace(trial, controls={}, predictions=())
         return trial
 
 
@@ -48,6 +49,7 @@ ROWS = {
         "default": Row(),
         **on("heat"),
         **on("regression", "control", **SLOW),
+        **on("images", "language", **SLOWEST),
     },
     "adapter-clustering": {
         "default": Row(),
@@ -56,14 +58,15 @@ ROWS = {
     },
     "frozen-threshold-adam": {
         "default": Row(),
-        **on("regression", **SLOW),
-        **on("language", **SLOWEST),
+        **on("regression", "control", **SLOW),
+        **on("images", "language", **SLOWEST),
     },
     "multilevel-gradient": {
         "default": Row(),
         "all seeds": Row(run={"all_seeds": True}),
         **on("markov_long_stream", "pendulum_td", "markov_chain_td", **SLOW),
-        **on("regression", **SLOW),
+        **on("regression", "control", **SLOW),
+        **on("images", "language", **SLOWEST),
     },
     "shared-private-coupling": {
         "default": Row(),
@@ -71,7 +74,9 @@ ROWS = {
         "fresh seeds": Row(run={"first_seed": 100}),
         "consensus step": Row(space={"coupling": 0.0, "consensus": ft.choice(0.03, 0.1, 0.25)}),
         **{f"rank {it}": Row(space={"rank": it}, run=ADAPTIVE) for it in (2, 8, 32)},
-        **on("regression", **SLOW),
+        **on("regression", "control", **SLOW),
+        # A run of four experts takes a minute or two here, and the outcome needs no controls.
+        **{it: Row(it, run=SLOWEST, controls=False) for it in ("images", "language")},
     },
 }
 HEADER = ("row", "track", "metric", "seeds", "baseline", "idea", "p", "outcome", "findings")
@@ -99,11 +104,14 @@ def cells_of(result):
         result.outcome,
         ", ".join(dict.fromkeys(f"`{it.code}`" for it in result.findings)),
         ", ".join(f"{name} {number(it.mean)}" for name, it in report.controls.items()),
-        "; ".join(
-            f"{it.name}: {'yes' if it.confirmed else 'no'} ({number(it.observed)})"
-            for it in predictions
-        ),
+        "; ".join(f"{it.name}: {answer(it)} ({number(it.observed)})" for it in predictions),
     ]
+
+
+def answer(prediction):
+    if prediction.confirmed:
+        return "yes"
+    return "too few seeds" if "too few seeds" in prediction.reason else "no"
 
 
 def cpu_seconds(trial, role):
