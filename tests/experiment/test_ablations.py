@@ -5,6 +5,8 @@ from scipy.stats import permutation_test
 from synthetic_arms import RATES, codes, surface
 
 import fairtrial as ft
+from fairtrial.experiment.check import dry_run
+from fairtrial.experiment.options import CheckedOptions
 from fairtrial.verdict.stats.multiplicity import holm_adjusted
 
 PARTS = {"useful": 0.2, "harmful": -0.1, "idle": 0, "scale": 8}
@@ -72,6 +74,17 @@ def test_a_part_that_would_pass_alone_does_not_among_many():
     assert (report.part, report.held_back_by) == ("not shown to matter", ["too_few_seeds"])
     alone = ablated({"no useful": OFF["no useful"]})
     assert ft.run(alone, seeds=6).bench_report.ablations["no useful"].part == "helps"
+
+
+def test_check_names_the_seeds_that_many_ablations_need():
+    def notes(seeds):
+        report = dry_run(ablated(), CheckedOptions(seeds=seeds))
+        return [it for it in report.notes if "ablations" in it]
+
+    assert "--seeds 8 or more" in notes(7)[0]
+    assert notes(8) == []
+    parts = [ft.run(ablated(), seeds=it).bench_report.ablations["no useful"].part for it in (7, 8)]
+    assert parts == ["not shown to matter", "helps"]
 
 
 def test_ablations_leave_the_verdict_alone(result):

@@ -28,6 +28,7 @@ from fairtrial.verdict.from_runs import sizes_of
 from fairtrial.verdict.from_tuning import val_is_test
 from fairtrial.verdict.judge import weigh
 from fairtrial.verdict.rules import apply_rules, unused_setting
+from fairtrial.verdict.stats.power import fewest_pairs
 
 # The runs that a grid and an adaptive search typically have ready to batch together.
 _FULL_PACK, _WAVE_PACK = 16, 4
@@ -62,6 +63,7 @@ def _dry_run(setup: Setup, options: CheckedOptions) -> DryRun:
         notes.append("The idea has no off switch, so one control cannot run.")
     if one_score and design.needs_two_scores(setup.spaces):
         notes.append("An arm reports one score, so each choice will be scored on another seed.")
+    notes += _too_many_ablations(len(trial.ablations), cost.seeds, setup.criteria.alpha)
     return DryRun(
         name=idea_name(trial.idea),
         mistakes=mistakes,
@@ -71,6 +73,15 @@ def _dry_run(setup: Setup, options: CheckedOptions) -> DryRun:
         designs=designs,
         recommended=recommended(designs, needs_equivalence=setup.criteria.margin is not None),
     )
+
+
+def _too_many_ablations(count: int, seeds: int, alpha: float) -> list[str]:
+    if count < 2 or seeds >= (needed := fewest_pairs(alpha / count)):
+        return []
+    return [
+        f"With {count} ablations, {seeds} seeds cannot show that any part matters. "
+        f"Use --seeds {needed} or more."
+    ]
 
 
 class _ShortRuns:
