@@ -80,6 +80,8 @@ def test_a_real_gain_wins_where_nothing_better_can_lie_beyond(tuning, entry, cos
         ((8, 16, 32, math.inf), 256, "grid_edge"),
         (("8", "16", "32"), 256, "grid_edge"),
         (("auto", "1e-3", "1e-2", "1e-1"), 0.02, "untuned_baseline"),
+        (("8", "16", "32", "64"), 22, "within_tuning_noise"),
+        ((None, 8, 16, 32, 64), 22, "within_tuning_noise"),
     ],
 )
 def test_numbers_are_checked_as_text_and_among_other_values(tuning, values, best, code):
@@ -90,7 +92,8 @@ def test_numbers_are_checked_as_text_and_among_other_values(tuning, values, best
 
         return method
 
-    held = contest(tuning, sized(1), sized(2), {"size": choice(*values)})
+    factor = 1.375 if code == "within_tuning_noise" else 2
+    held = contest(tuning, sized(1), sized(factor), {"size": choice(*values)})
     assert held.judgement().leader == "idea"
     assert code in blocks(held)
 

@@ -185,8 +185,10 @@ class Choice(Dimension):
         return len(self.values) > 1
 
     @property
-    def is_numeric(self) -> bool:
-        return all(_is_number(value) for value in self.values)
+    def numbers(self) -> dict[int, float]:
+        """The values that are or spell finite numbers, by their index, in ascending order."""
+        found = [(it, at) for at, it in enumerate(map(number_in, self.values)) if it is not None]
+        return {index: number for number, index in sorted(found)}
 
 
 def log(low: float, high: float, *, min: float = 0.0, max: float = math.inf) -> Log:

@@ -59,7 +59,7 @@ def coarseness(sweep: Sweep, picks: Selection) -> Coarseness:
     lines, by_range, elsewhere = _Lines(sweep, picks), {}, 0.0
     for axis in axes_of(sweep.grid):
         if isinstance(axis, ChoiceAxis):
-            elsewhere += lines.gap_in_list(axis) if axis.is_ordered else 0.0
+            elsewhere += lines.gap_in_list(axis)
             continue
         usual = median(sweep.grid.cfg(point)[axis.key] for point in picks.points)
         if sweep.grid.ranges[axis.key].has_finer_values(usual):
@@ -73,7 +73,7 @@ class _Lines:
 
     def __init__(self, sweep: Sweep, picks: Selection) -> None:
         self._sweep, grid = sweep, sweep.grid
-        self._losses = loss_sign(sweep.direction) * np.array([sweep.val, sweep.test])
+        self._losses = loss_sign(sweep.direction) * np.asarray(sweep.test)
         self._rows = {_position(it): row for row, it in enumerate(sweep.points)}
         self._picks = [_position(it) for it in picks.points]
         shifts = [
@@ -98,7 +98,7 @@ class _Lines:
         if not triples:
             return Estimate()
         low, middle, high, places = map(np.array, zip(*triples, strict=True))
-        test = self._losses[1]
+        test = self._losses
         with np.errstate(invalid="ignore"):
             rises = np.array([test[low] - test[middle], test[high] - test[middle]])
         # Chosen by place and not by score, so that the luck of a pick does not count as curvature.
@@ -136,12 +136,13 @@ class _Lines:
 
     def gap_in_list(self, axis: ChoiceAxis) -> float:
         """Every seed tries the same listed values, so the best may lie in the middle of a gap."""
-        picked = [pick[axis.index] for pick in self._picks]
-        rank = axis.order.index(max(picked, key=picked.count))
-        first = max(0, min(rank - 1, len(axis.order) - 3))
-        indices = axis.order[first : first + 3]
-        values = [self._sweep.grid.choices[axis.key].values[index] for index in indices]
-        if len(values) < 3 or not _has_gaps(values):
+        picked, order = [pick[axis.index] for pick in self._picks], list(axis.numbers)
+        if (usual := max(picked, key=picked.count)) not in order:
+            return 0.0
+        first = max(0, min(order.index(usual) - 1, len(order) - 3))
+        indices = order[first : first + 3]
+        values = [axis.numbers[index] for index in indices]
+        if len(set(values)) < 3 or not _has_gaps(values):
             return 0.0
         left, right = np.diff(np.log(values) if values[0] > 0 else values).tolist()
         curvatures = []
@@ -157,7 +158,7 @@ class _Lines:
         row, ran = self._rows.get(at), self._sweep.ran
         if row is None or (ran is not None and not ran[row, column]):
             return None
-        return float(self._losses[1, row, column])
+        return float(self._losses[row, column])
 
 
 def _position(point: Point) -> Position:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from fairtrial.core.param_names import learning_rate_key
 from fairtrial.core.space import Choice
@@ -55,11 +56,15 @@ class ChoiceAxis(Axis):
     """A choice, on which a position is the index of a value."""
 
     order: Sequence[int]
-    """The indices, in ascending order of value where the values are numbers."""
+    """The indices, in ascending order of value where all the values are numbers."""
+
+    @cached_property
+    def numbers(self) -> dict[int, float]:
+        return self.grid.choices[self.key].numbers
 
     @property
     def is_ordered(self) -> bool:
-        return self.grid.choices[self.key].is_numeric
+        return len(self.numbers) == len(self.order)
 
     @property
     def declared_centre(self) -> float:
@@ -96,5 +101,5 @@ def point_at(grid: Grid, position: Position) -> Point:
 
 
 def _order(choice: Choice) -> list[int]:
-    indices = range(len(choice.values))
-    return sorted(indices, key=choice.values.__getitem__) if choice.is_numeric else list(indices)
+    numbers, count = choice.numbers, len(choice.values)
+    return list(numbers if len(numbers) == count else range(count))

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairtrial.core.param_names import is_length, learning_rate_key
-from fairtrial.core.space import number_in
 from fairtrial.tuning.sweep import NEGLIGIBLE, Sweep
 from fairtrial.verdict.description import Hyperparameter
 
@@ -19,13 +18,11 @@ def listed_numbers(sweep: Sweep, row: int) -> Iterator[Hyperparameter]:
     Entries such as None or "auto" have no place among the numbers, so they close no end.
     """
     for place, (key, choice) in enumerate(sweep.grid.choices.items()):
-        numbers = [number_in(value) for value in choice.values]
-        order = [index for index, it in enumerate(numbers) if it is not None]
-        order.sort(key=numbers.__getitem__)
+        order, values = list(choice.numbers), list(choice.numbers.values())
         picked = sweep.points[row].choices[place]
         if len(order) < 2 or picked not in order or is_length(key):
             continue
-        values, rank = [numbers[index] for index in order], order.index(picked)
+        rank = order.index(picked)
         beside = [order[it] for it in (rank - 1, rank + 1) if 0 <= it < len(values)]
         is_rate = key == learning_rate_key(sweep.grid.space)
         if not is_rate and not any(_is_worse(sweep, row, place, index) for index in beside):
