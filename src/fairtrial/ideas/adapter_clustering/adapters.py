@@ -2,8 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Iterator, Sequence, Set
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fairtrial.core.errors import InputError
-from fairtrial.ideas.adapter_clustering import files, merging, model_methods
+from fairtrial.ideas.adapter_clustering import checks, files, merging, model_methods
 from fairtrial.ideas.adapter_clustering.low_rank import LowRank, Site, updates_on
 from fairtrial.ideas.adapter_clustering.partition import (
     best_partition,
@@ -46,8 +46,9 @@ class ClusteredAdapters(nn.Module):
     the next `ramp` calls of `step`, each mask then narrows to its cluster's block of ranks.
     Later partitions replace the first only by beating it by `margin` nats twice running.
 
-    The model's own `state_dict` does not hold the adapters. Keep them with `save` and `load`, or
-    hand one task's on with `merge` or `export_peft`.
+    The model's own `parameters` and `state_dict` do not hold the adapters, so train, clip and
+    clear this module's. Keep them with `save` and `load`, or hand one task's on with `merge` or
+    `export_peft`.
 
     Args:
         model: It is changed in place. Which of its own parameters train stays your choice.
@@ -77,6 +78,8 @@ class ClusteredAdapters(nn.Module):
     _goal: Tensor
     _is_removed = False
     _frozen: Sequence[str] = ()
+    _trained: Set[str] = frozenset()
+    """The model's parameters that could train in any forward pass so far."""
 
     def __init__(
         self,
@@ -90,7 +93,7 @@ class ClusteredAdapters(nn.Module):
         margin: float = 0.05,
     ) -> None:
         super().__init__()
-        _check_settings(margin, tasks=tasks, clusters=clusters, rank=rank, ramp=ramp)
+        checks.check_settings(margin, tasks=tasks, clusters=clusters, rank=rank, ramp=ramp)
         if isinstance(layers, str) or not layers:
             raise InputError(f'layers must be a list of names such as ["fc1"], got {layers!r}.')
         self.model = model
@@ -98,7 +101,9 @@ class ClusteredAdapters(nn.Module):
         self.ramp, self.margin = ramp, margin
         sites = [it if isinstance(it, Site) else Site.of_linear(model, it) for it in layers]
         adapted = [(site, site.layer_in(model)) for site in sites]
-        self.updates = _Updates(LowRank(*each, clusters * rank) for each in adapted)
+        self.updates = _Updates(
+            LowRank(site, layer, clusters * rank, site.batch_axis(model)) for site, layer in adapted
+        )
         model_methods.wrap(self)
         device = next(self.updates.parameters()).device
         for name in ("partition", "_challenger"):
@@ -118,20 +123,16 @@ class ClusteredAdapters(nn.Module):
             return self.model(*args, **kwargs)
 
     def serving(self, task: Tasks) -> AbstractContextManager[None]:
-        """Inside, the model itself serves `task`: for `generate`, or a checkpointed backward."""
+        """Inside, the model itself serves `task`, as `generate` needs."""
+        if torch.is_grad_enabled():
+            self._trained |= self._trainable().keys()
         return self._masked(self._masks_of(task))
 
     def _masks_of(self, task: Tasks) -> Tensor:
         if self._is_removed:
             raise InputError("These adapters were removed from their model.")
-        index = torch.as_tensor(task)
-        is_whole = not index.is_floating_point() and index.dtype != torch.bool
-        if index.ndim > 1 or not is_whole or ((index < 0) | (index >= self.tasks)).any():
-            raise InputError(
-                f"task must be a whole number from 0 to {self.tasks - 1}, or one for each row; "
-                f"got {task!r}."
-            )
-        return self.masks[index.to(self._levels)]
+        checks.check_attached(self.model, self._updates)
+        return self.masks[checks.checked_task(task, self.tasks).to(self._levels)]
 
     def step(self) -> None:
         """Move the masks along their ramp. Call this once after each update."""
@@ -143,8 +144,9 @@ class ClusteredAdapters(nn.Module):
         `residuals` has a row for each held-out input and a column for each task: the error for
         regression, and 1 - p(true class) for classification.
         """
-        self._check_residuals(residuals)
-        correlation = residual_correlation(residuals)
+        correlation = residual_correlation(checks.checked_residuals(residuals, self.tasks))
+        is_waiting = (self._levels == self.ramp).all() and not self._levels.equal(self._goal)
+        checks.warn_if_idle(self._updates, ramp_is_waiting=bool(is_waiting))
         candidate = best_partition(correlation, self.clusters)
         if self.partition[0] != _NONE:
             both = torch.stack([candidate, self.partition.cpu()])
@@ -174,11 +176,13 @@ class ClusteredAdapters(nn.Module):
     def save(self, folder: files.Folder) -> None:
         """Write the adapters, their routing and their settings to a safetensors file in `folder`.
 
-        Of the model itself, only the parameters that train are saved, such as a new head.
+        Of the model itself, only what training changes is saved: the parameters that train or
+        have trained, such as a new head, and batch norm's running statistics.
         """
         state = {key: it for key, it in self.state_dict().items() if not key.startswith("model.")}
-        state |= {f"model.{name}": param for name, param in self._trainable().items()}
+        state |= {f"model.{name}": it for name, it in self._changed_by_training().items()}
         settings = {name: getattr(self, name) for name in _SETTINGS}
+        settings["trainable"] = list(self._trainable())
         files.write(folder, {**settings, "sites": [asdict(it.site) for it in self._updates]}, state)
 
     @classmethod
@@ -186,12 +190,16 @@ class ClusteredAdapters(nn.Module):
         """Add the adapters that `save` wrote to `model`, and freeze what was frozen then."""
         settings, state = files.read(folder)
         own = {key[6:]: it for key, it in state.items() if key.startswith("model.")}
-        shapes = {name: param.shape for name, param in model.named_parameters()}
+        trainable = settings.pop("trainable", own)
+        shapes = {
+            name: it.shape for name, it in (*model.named_parameters(), *model.named_buffers())
+        }
         if misfits := [name for name, saved in own.items() if shapes.get(name) != saved.shape]:
             raise InputError(f"The saved parameter {misfits[0]!r} does not fit this model.")
         adapters = cls(model, [Site(**site) for site in settings.pop("sites")], **settings)
         adapters.load_state_dict(state, strict=False)
-        adapters._train_only(own)
+        adapters._train_only(trainable)
+        adapters._trained = frozenset(own)
         return adapters
 
     def merge(self, task: int) -> nn.Module:
@@ -207,9 +215,9 @@ class ClusteredAdapters(nn.Module):
         """Write one task's adapter as a LoRA that `peft.PeftModel.from_pretrained` loads."""
         factors = merging.factors_by_layer(self.model, self._updates, self._mask_of_one(task))
         files.write_peft(folder, factors, **merging.peft_config(self.model, factors))
-        if trainable := list(self._trainable()):
+        if changed := list(self._changed_by_training()):
             warnings.warn(
-                f"The model's own trainable parameters, such as {trainable[0]!r}, are not part of "
+                f"The model's own trained weights, such as {changed[0]!r}, are not part of "
                 "a LoRA. Save them too, and load the adapter into a model that has them.",
                 stacklevel=2,
             )
@@ -233,6 +241,16 @@ class ClusteredAdapters(nn.Module):
 
     def _trainable(self) -> dict[str, nn.Parameter]:
         return {name: it for name, it in self.model.named_parameters() if it.requires_grad}
+
+    def _changed_by_training(self) -> dict[str, Tensor]:
+        params = self.model.named_parameters()
+        changed = {
+            name: it.data for name, it in params if it.requires_grad or name in self._trained
+        }
+        for path, module in self.model.named_modules():
+            if getattr(module, "track_running_stats", False):
+                changed.update(module.named_buffers(path, recurse=False))
+        return changed
 
     def _train_only(self, names: Collection[str]) -> None:
         self._frozen = [name for name in self._trainable() if name not in names]
@@ -263,32 +281,7 @@ class ClusteredAdapters(nn.Module):
 
     @contextmanager
     def _masked(self, mask: Tensor) -> Iterator[None]:
-        updates = self._updates
-        before = updates[0].mask
-        for update in updates:
-            update.mask = mask
-        try:
+        with ExitStack() as stack:
+            for update in self._updates:
+                stack.enter_context(update.serving.using(mask))
             yield
-        finally:
-            for update in updates:
-                update.mask = before
-
-    def _check_residuals(self, residuals: Tensor) -> None:
-        shape = tuple(residuals.shape)
-        if len(shape) != 2 or shape[0] < 3 or shape[1] != self.tasks:
-            raise InputError(
-                f"The residuals need at least three rows and one column for each of the "
-                f"{self.tasks} tasks, but have shape {shape}."
-            )
-        if not residuals.isfinite().all():
-            raise InputError("The residuals hold NaN or an infinite value: training has diverged.")
-
-
-def _check_settings(margin: float, **counts: int) -> None:
-    for name, value in counts.items():
-        if type(value) is not int or value < 1:
-            raise InputError(f"{name} must be a positive whole number, got {value!r}.")
-    if counts["clusters"] > counts["tasks"]:
-        raise InputError(f"{counts['tasks']} tasks cannot fill {counts['clusters']} clusters.")
-    if not margin >= 0:
-        raise InputError(f"margin must be at least 0, got {margin!r}.")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fairtrial.core.errors import InputError, unknown
+from fairtrial.ideas.adapter_clustering.serving import Serving, serving_of
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ class Site:
             )
         return layer
 
+    def batch_axis(self, model: nn.Module) -> int:
+        """PyTorch's Transformer layers put the sequence first by default."""
+        parent = model.get_submodule(self.layer.rpartition(".")[0])
+        is_transformer = isinstance(parent, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer)
+        return int(is_transformer and not parent.get_submodule("self_attn").batch_first)
+
     def _fits(self, outputs: int, is_fused: bool) -> bool:
         return self.offset + self.outputs <= outputs if is_fused else self.outputs == outputs
 
@@ -81,20 +88,27 @@ def updates_on(layer: nn.Module) -> dict[int, "LowRank"]:
 class LowRank(nn.Module):
     repeats_rows = False
     """Whether an input may hold each row of the batch several times running, as beams do."""
+    batch_axis = 0
 
-    def __init__(self, site: Site, layer: nn.Module, rank: int) -> None:
+    def __init__(self, site: Site, layer: nn.Module, rank: int, batch_axis: int = 0) -> None:
         super().__init__()
-        self.site = site
+        self.site, self.batch_axis = site, batch_axis
         weight = next(layer.parameters())
         # Half precision is too coarse for an optimiser's small steps.
         dtype = torch.promote_types(weight.dtype, torch.float32)
         self.down = nn.Linear(site.inputs, rank, bias=False, device=weight.device, dtype=dtype)
         self.up = nn.Parameter(self.down.weight.new_zeros(site.outputs, rank))
-        self.mask: Tensor | None = None
         # A hook leaves the layer's own type, attributes and parameter names as they are.
         layer.register_forward_hook(self._add_to)
 
+    @property
+    def serving(self) -> Serving:
+        return serving_of(self)
+
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_nested:  # from nn.TransformerEncoder, which drops padding when it evaluates
+            rows = zip(self.forward(x.to_padded_tensor(0.0)), x.unbind(), strict=True)
+            return torch.nested.as_nested_tensor([padded[: len(row)] for padded, row in rows])
         hidden = self.down(x.to(self.up.dtype))
         return nn.functional.linear(hidden * self._mask_for(x).to(hidden), self.up)
 
@@ -107,26 +121,26 @@ class LowRank(nn.Module):
 
     def _add_to(self, _: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> Tensor:
         update: Tensor = self(inputs[0]).to(output.dtype)
-        after = output.shape[-1] - self.site.offset - self.site.outputs
+        after = output.size(-1) - self.site.offset - self.site.outputs
         if self.site.offset or after:
             update = nn.functional.pad(update, (self.site.offset, after))
         return output + update
 
     def _mask_for(self, x: Tensor) -> Tensor:
-        if self.mask is None:
+        mask = self.serving.mask
+        if mask is None:
             raise InputError(
                 f"The layer {self.site.layer!r} has adapters, but no task was named. Call "
-                "adapters(..., task=t), or use the model inside `with adapters.serving(t):`. "
-                "With activation checkpointing, backward() must be inside it too."
+                "adapters(..., task=t), or use the model inside `with adapters.serving(t):`."
             )
-        if self.mask.ndim != 2:
-            return self.mask
-        if self.repeats_rows and x.ndim >= 2 and len(x) % len(self.mask) == 0:
-            repeated = self.mask.repeat_interleave(len(x) // len(self.mask), dim=0)
-            return repeated.reshape(len(x), *[1] * (x.ndim - 2), -1)
-        if x.ndim < 2 or len(x) != len(self.mask):
+        if mask.ndim != 2:
+            return mask
+        axis = self.batch_axis if x.ndim > 2 else 0
+        if self.repeats_rows and x.ndim >= 2 and len(x) % len(mask) == 0:
+            mask = mask.repeat_interleave(len(x) // len(mask), dim=0)
+        if x.ndim < 2 or x.shape[axis] != len(mask):
             raise InputError(
-                f"task has {len(self.mask)} entries, but the layer {self.site.layer!r} got an "
-                f"input of shape {tuple(x.shape)}, whose first axis must be the batch."
+                f"task has {len(mask)} entries, but the layer {self.site.layer!r} got an "
+                f"input of shape {tuple(x.shape)}, whose axis {axis} must be the batch."
             )
-        return self.mask.reshape(len(x), *[1] * (x.ndim - 2), -1)
+        return mask.reshape(len(mask), *[1] * (x.ndim - 2 - axis), -1)

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from fairtrial.core.errors import InputError
 from fairtrial.ideas.adapter_clustering.low_rank import LowRank, is_conv1d, unwrapped, updates_on
 
+_LEAST_TOLERANCE = 2e-3  # a GPU may multiply float32 with ten bits of precision
+
 Factors = Mapping[str, tuple[Tensor, Tensor]]
 """Each layer's A and B."""
 
@@ -47,9 +49,23 @@ def merged(model: Any, factors: Factors) -> nn.Module:
                 f"Cannot merge into {name!r}, whose weight is tied, quantised or parametrised."
             )
         with torch.autocast(weight.device.type, enabled=False):
-            weight.add_((up @ down).T if is_conv1d(layers[name]) else up @ down)
+            _add_to_weight(name, layers[name], up @ down)
     plain: nn.Module = model
     return plain
+
+
+def _add_to_weight(name: str, layer: Any, update: Tensor) -> None:
+    """Checks on random inputs that the layer's output changes as the adapter changed it."""
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(8, update.shape[1], generator=generator, device="cpu").to(layer.weight)
+    expected = layer(x) + x.to(update) @ update.T
+    layer.weight.add_(update.T if is_conv1d(layer) else update)
+    tolerance = max(_LEAST_TOLERANCE, 2 * torch.finfo(x.dtype).eps)
+    if (layer(x) - expected).norm() > tolerance * expected.norm():
+        raise InputError(
+            f"Cannot merge into {name!r}: a hook or its own forward changes what its weight "
+            "computes, so the merged model would give other outputs."
+        )
 
 
 def peft_config(model: nn.Module, factors: Factors) -> dict[str, object]:

@@ -45,7 +45,8 @@ def _generate(
     """Beam search and `num_return_sequences` repeat each prompt, so its task is repeated too."""
     updates = adapters._updates
     given = (*args[:1], *map(kwargs.get, _PROMPT_NAMES))
-    prompts, mask = next((it for it in given if isinstance(it, Tensor)), None), updates[0].mask
+    prompts = next((it for it in given if isinstance(it, Tensor)), None)
+    mask = updates[0].serving.mask
     if prompts is None or mask is None or mask.ndim != 2:
         return generate(*args, **kwargs)
     if len(prompts) != len(mask):
