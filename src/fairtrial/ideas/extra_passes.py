@@ -51,15 +51,20 @@ def buffers_preserved(*, freeze_batch_norm: bool = False) -> Iterator[None]:
 
 def refuse_reentrant_checkpoints(loss: Tensor) -> None:
     """`torch.autograd.grad` does not see the parameters inside one, and may not say so."""
+    if any(node.name() == "CheckpointFunctionBackward" for node in nodes_of(loss)):
+        raise InputError(
+            "Reentrant activation checkpointing hides parameters from torch.autograd.grad. "
+            "Pass use_reentrant=False to checkpoint()."
+        )
+
+
+def nodes_of(loss: Tensor) -> Iterator[Any]:
+    """Each node of its autograd graph, once."""
     pending: list[Any] = [loss.grad_fn]
     seen: set[Any] = {None}
     while pending:
         if (node := pending.pop()) in seen:
             continue
-        if node.name() == "CheckpointFunctionBackward":
-            raise InputError(
-                "Reentrant activation checkpointing hides parameters from torch.autograd.grad. "
-                "Pass use_reentrant=False to checkpoint()."
-            )
+        yield node
         seen.add(node)
         pending += [parent for parent, _ in node.next_functions]

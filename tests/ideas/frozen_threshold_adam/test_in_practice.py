@@ -199,3 +199,73 @@ def test_a_state_dict_from_before_the_limits_loads():
     optimizer.step(closure_for(model))
     resumed.step(closure_for(twin))
     torch.testing.assert_close(twin.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("joins_at", [0, 10])
+def test_a_layer_that_misses_the_probing_steps_gets_probes_of_its_own(joins_at):
+    """It then takes the steps that it would take under an optimiser of its own."""
+    first, second, alone = mlp(), mlp(), mlp()
+    settings = {"lr": 0.3, "probe_first": 2, "probe_every": 4}
+    shared = FrozenThresholdAdam([*first.parameters(), *second.parameters()], **settings)
+    own = FrozenThresholdAdam(alone.parameters(), **settings)
+    for step in range(joins_at + 8):
+        is_second = step > joins_at and step % 2
+        shared.zero_grad()
+        shared.step(closure_for(second if is_second else first))
+        if is_second:
+            own.step(closure_for(alone))
+    assert own.report.active_steps == 4
+    torch.testing.assert_close(second.state_dict(), alone.state_dict())
+    before = shared.state[second[0].weight]["probed_at"]
+    for _ in range(4):
+        for model in (first, second):
+            shared.zero_grad()
+            shared.step(closure_for(model))
+    assert shared.state[second[0].weight]["probed_at"] == before + 4
+
+
+def test_gradient_hooks_act_as_the_same_change_in_the_closure():
+    plain, hooked = mlp(), mlp()
+    for param in hooked.parameters():
+        param.register_hook(lambda grad: grad.clamp(-0.01, 0.01))
+    expected, optimizer = (FrozenThresholdAdam(it.parameters(), 0.3) for it in (plain, hooked))
+    for _ in range(3):
+        expected.step(
+            closure_for(plain, then=lambda: nn.utils.clip_grad_value_(plain.parameters(), 0.01))
+        )
+        optimizer.step(closure_for(hooked))
+    assert expected.report.active_steps
+    torch.testing.assert_close(hooked.state_dict(), plain.state_dict())
+
+
+class Twice(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad
+
+
+class Once(Twice):
+    backward = staticmethod(torch.autograd.function.once_differentiable(Twice.backward))
+
+
+def test_an_operation_with_no_second_derivative_is_named():
+    def w_with(operation):
+        model = mlp()
+        optimizer = FrozenThresholdAdam(model.parameters(), 0.3)
+        optimizer.step(lambda: (operation(model(X)) - Y).square().mean().backward())
+        return optimizer.report.max_w_before
+
+    assert w_with(Twice.apply) == w_with(torch.clone)
+    with pytest.raises(ft.InputError, match="Once is marked once_differentiable"):
+        w_with(Once.apply)
+    with pytest.raises(ft.InputError, match=r"second derivative.*hardsigmoid"):
+        w_with(nn.functional.hardsigmoid)
+
+
+def test_a_step_with_no_closure_says_what_it_needs():
+    with pytest.raises(ft.InputError, match="needs a closure"):
+        FrozenThresholdAdam(mlp().parameters()).step()

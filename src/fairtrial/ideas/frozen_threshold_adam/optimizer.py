@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -12,7 +13,11 @@ from torch.optim.adam import adam
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from fairtrial.core.errors import InputError
-from fairtrial.ideas.frozen_threshold_adam.closure import isolated, loss_with_graph
+from fairtrial.ideas.frozen_threshold_adam.closure import (
+    RandomState,
+    isolated,
+    loss_with_graph,
+)
 from fairtrial.ideas.frozen_threshold_adam.stability import Layer, Stability, flatten, unflatten
 
 _COLD_ITERATIONS = 10
@@ -134,8 +139,8 @@ class FrozenThresholdAdam(Optimizer):
         super().add_param_group(param_group)
 
     @torch.no_grad()
-    def step(  # type: ignore[override]
-        self, closure: Callable[[], Any], *, scaler: torch.GradScaler | None = None
+    def step(
+        self, closure: Callable[[], Any] | None = None, *, scaler: torch.GradScaler | None = None
     ) -> Any:
         """Make one update, and return what the closure returned.
 
@@ -145,21 +150,25 @@ class FrozenThresholdAdam(Optimizer):
                 the place of `scaler.step`; call `scaler.update()` after it.
         """
         if not callable(closure):
-            raise InputError("step() needs a closure that computes the loss and calls backward().")
+            raise InputError(
+                "step() needs a closure that computes the loss and calls backward(). With a "
+                "GradScaler, call step(closure, scaler=scaler) in place of scaler.step."
+            )
         scaler = scaler if scaler is not None and scaler.is_enabled() else None
         if scaler and id(self) in scaler._per_optimizer_states:
             raise InputError("Call scaler.update() after each step(closure, scaler=scaler).")
-        probed = loss_with_graph(closure, self._params()) if self._is_probe_due() else None
-        if scaler:  # the closure may call unscale_, which is allowed once in a step
-            scaler._per_optimizer_states.pop(id(self), None)
+        random_state = RandomState(self._params())
         with torch.enable_grad():
             loss = closure()
         if scaler and self._overflowed(scaler):
             return loss
         layers = list(self._layers())
-        if probed is not None and layers:
-            with isolated(self._params()), torch.no_grad():
-                self._probe(Stability(probed, layers, self.state), layers)
+        if self._is_probe_due(layers):
+            with isolated(self._params()), self._unscaling_again(scaler):
+                random_state.restore()
+                probed = loss_with_graph(closure, self._params())
+                if layers:
+                    self._probe(probed, layers)
         scales = [self._limited_scale(layer) for layer in layers]
         # Neighbouring layers with one scale share a call, which matters for small models.
         pairs = zip(layers, scales, strict=True)
@@ -193,13 +202,20 @@ class FrozenThresholdAdam(Optimizer):
     def _params(self) -> list[Tensor]:
         return [param for group in self.param_groups for param in group["params"]]
 
-    def _is_probe_due(self) -> bool:
+    def _is_probe_due(self, layers: list[Layer]) -> bool:
         steps = self.report.steps
         return math.isfinite(self.target) and (
             steps < self.probe_first
             or steps % self.probe_every == 0
             or any(map(self._is_stale, self.param_groups))
+            or any(map(self._missed_its_probe, layers))
         )
+
+    def _missed_its_probe(self, layer: Layer) -> bool:
+        """A layer that only some batches use, such as one task's head, counts its own steps."""
+        state = self.state[layer.params[0]]
+        steps, probed_at = float(state["step"]), state.get("probed_at", -math.inf)
+        return bool(steps < self.probe_first or steps - probed_at >= self.probe_every)
 
     def _is_stale(self, group: dict[str, Any]) -> bool:
         """Whether the group has changed too much for its last probe to say anything."""
@@ -230,6 +246,17 @@ class FrozenThresholdAdam(Optimizer):
             scaler.unscale_(self)
         return any(scaler._per_optimizer_states[id(self)]["found_inf_per_device"].values())
 
+    @contextmanager
+    def _unscaling_again(self, scaler: torch.GradScaler | None) -> Iterator[None]:
+        """The closure may call `unscale_`, which a scaler allows once in a step."""
+        states = scaler._per_optimizer_states if scaler else {}
+        first = {key: states.pop(key) for key in list(states)}
+        try:
+            yield
+        finally:
+            states.clear()
+            states.update(first)
+
     def _layers(self) -> Iterator[Layer]:
         """Group the parameters that have a gradient into layers, and create their state."""
         for group in self.param_groups:
@@ -251,10 +278,14 @@ class FrozenThresholdAdam(Optimizer):
                 members.setdefault(key, []).append(param)
             yield from (Layer(params, group) for params in members.values())
 
-    def _probe(self, stability: Stability, layers: list[Layer]) -> None:
+    @torch.no_grad()
+    def _probe(self, loss: Tensor, layers: list[Layer]) -> None:
+        stability = Stability(loss, layers, self.state)
         layer_ws = stability.along_updates()
         scales = [self._scale_for(w) for w in layer_ws]
         whole = self._global_w(stability, scales) if self.global_check else 0.0
+        for param in stability.params:
+            self.state[param]["probed_at"] = float(self.state[param]["step"])
         report = replace(self.report, probes=self.report.probes + 1)
         if not all(map(math.isfinite, [*layer_ws, whole])):
             self.report = replace(report, rejected_probes=report.rejected_probes + 1)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fairtrial.ideas.frozen_threshold_adam.closure import no_second_derivative
+
 
 class Layer(NamedTuple):
     """Parameters that share one scale, and their group's settings."""
@@ -82,9 +84,14 @@ def _gradient_of(params: Sequence[Tensor]) -> Tensor:
 def _hessian_times(gradient: Tensor, params: Sequence[Tensor], vector: Tensor) -> Tensor:
     if not gradient.requires_grad:
         return torch.zeros_like(vector)
-    return flatten(
-        torch.autograd.grad(gradient, params, vector, retain_graph=True, materialize_grads=True)
-    )
+    try:
+        return flatten(
+            torch.autograd.grad(gradient, params, vector, retain_graph=True, materialize_grads=True)
+        )
+    except RuntimeError as error:
+        if "derivative for" not in str(error):
+            raise
+        raise no_second_derivative(str(error)) from error
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
