@@ -86,3 +86,35 @@ def test_what_it_cannot_differentiate_is_refused(model):
             lambda x: checkpoint(model, x, use_reentrant=True).mean(),
             lambda n: X[:n].clone().requires_grad_(),
         )
+
+
+def test_a_grad_scaler_changes_neither_clipping_nor_the_report(model):
+    def trained(scaler):
+        own = copy.deepcopy(model)
+        estimator = MultilevelGradient(own.parameters(), clip=0.5)
+        optimizer = torch.optim.SGD(own.parameters(), lr=0.1)
+        for _ in range(6):
+            optimizer.zero_grad()
+            estimator.backward(lambda x: own(x).square().mean(), lambda n: X[:n], scaler=scaler)
+            scaler.step(optimizer)
+            scaler.update()
+        return own.state_dict(), vars(estimator.report)
+
+    plain = trained(torch.GradScaler("cpu", enabled=False))
+    assert 0 < plain[1]["clipped_fraction"] < 1
+    torch.testing.assert_close(trained(torch.GradScaler("cpu")), plain)
+
+
+def test_the_means_leave_out_an_update_that_overflowed(model):
+    def report(factors):
+        estimator = MultilevelGradient(model.parameters(), levels=0)
+        for factor in factors:
+            estimator.backward(lambda x, k=factor: k * model(x).square().mean(), lambda n: X[:n])
+        return vars(estimator.report)
+
+    assert report([1, 2, math.inf, 4]) == report([1, 2, 4]) | {"updates": 4, "samples": 32}
+
+
+def test_a_group_cannot_have_a_clip_of_its_own(model):
+    with pytest.raises(ft.InputError, match="clip holds for the whole"):
+        MultilevelGradient([{"params": model.parameters(), "clip": 1.0}])

@@ -90,19 +90,22 @@ class MultilevelGradient:
         return self._tally.report()
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
-        """Also fill the gradients of `param_group["params"]`. Its other keys are ignored."""
+        """Also fill the gradients of `param_group["params"]`. An optimiser's keys are ignored."""
         self._params = list(dict.fromkeys([*self._params, *_tensors_in(param_group)]))
 
-    def backward(self, loss: Loss, take: Callable[[int], Any]) -> Tensor:
+    def backward(
+        self, loss: Loss, take: Callable[[int], Any], *, scaler: torch.GradScaler | None = None
+    ) -> Tensor:
         """Add g to the parameters' `grad`, and return the mean loss of the samples, detached.
 
         `take(n)` is called once, for the stream's next `n` samples: a tensor, or a tuple or dict
         of them. `loss(samples)` is the mean loss on a slice of those. Each sample is used once.
+        With a `scaler`, `loss` stays unscaled, and the scaled g is added for `scaler.step`.
         """
         probabilities = self.probabilities
         level = self._draw(probabilities)
         size = self.batch << level
-        window, passes = take(size), _Passes(loss, self._trainable())
+        window, passes = take(size), _Passes(loss, self._trainable(), scaler)
         if level == 0:
             size = _length(window)
             estimate = fine = passes.gradient(window)
@@ -184,8 +187,10 @@ class MultilevelGradient:
 class _Passes:
     """The backward passes of one update. Gradients are flat, and at least float32."""
 
-    def __init__(self, loss: Loss, params: list[Tensor]) -> None:
-        self.params, self._loss = params, loss
+    def __init__(
+        self, loss: Loss, params: list[Tensor], scaler: torch.GradScaler | None = None
+    ) -> None:
+        self.params, self._loss, self._scaler = params, loss, scaler
         self._used: set[int] = set()
         self._losses: list[tuple[Tensor, int]] = []
 
@@ -201,17 +206,20 @@ class _Passes:
         if not self._losses:
             refuse_reentrant_checkpoints(loss)
         self._losses.append((loss.detach(), count))
-        gradients = torch.autograd.grad(loss, self.params, allow_unused=True)
+        scaled = self._scaler.scale(loss) if self._scaler else loss
+        gradients = torch.autograd.grad(scaled, self.params, allow_unused=True)
         self._used.update(at for at, gradient in enumerate(gradients) if gradient is not None)
         parts = [
             torch.zeros_like(param) if gradient is None else gradient.to_dense()
             for param, gradient in zip(self.params, gradients, strict=True)
         ]
         flat = torch.cat([part.reshape(-1) for part in parts])
-        return flat.float() if flat.itemsize < 4 else flat
+        flat = flat.float() if flat.itemsize < 4 else flat
+        return flat / self._scaler.get_scale() if self._scaler else flat
 
     def add_to_grad(self, estimate: Tensor) -> None:
         """As with `Tensor.backward`, a parameter that no loss depended on keeps its `grad`."""
+        estimate = self._scaler.scale(estimate) if self._scaler else estimate
         parts = estimate.split([param.numel() for param in self.params])
         for at in self._used:
             param = self.params[at]
@@ -224,6 +232,8 @@ def _tensors_in(params: Any) -> list[Tensor]:
     if isinstance(params, Tensor):
         return [params]
     if isinstance(params, Mapping) and "params" in params:
+        if shared := [name for name in (*_SETTINGS, "levels") if name in params]:
+            raise InputError(f"{shared[0]} holds for the whole estimator, not for one group.")
         return _tensors_in(params["params"])
     if isinstance(params, tuple) and len(params) == 2 and isinstance(params[0], str):
         return _tensors_in(params[1])

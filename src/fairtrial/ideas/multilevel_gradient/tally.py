@@ -32,14 +32,19 @@ class Tally:
     latest: Tensor | None = None
     skipped: int = 0
     """Updates that the correlation leaves out, since other parameters were trainable then."""
+    overflows: int = 0
+    """Updates that were not finite, as under a `GradScaler`. All the means leave them out."""
 
     def add(self, samples: int, gradient: Tensor, correction_norm: float, clipped: bool) -> None:
         norm = float(gradient.norm())
         if self.total is not None and self.total.shape != gradient.shape:
-            self.skipped, self.total = self.updates, None
+            self.skipped, self.total = self.updates - self.overflows, None
             self.squares = self.lagged_products = 0.0
         self.updates += 1
         self.samples += samples
+        if not math.isfinite(norm + correction_norm):
+            self.overflows += 1
+            return
         self.clipped += clipped
         self.correction_norms += correction_norm
         self.gradient_norms += norm
@@ -53,7 +58,7 @@ class Tally:
 
     def report(self) -> Report:
         """A mean over no updates is NaN."""
-        updates = self.updates or math.nan
+        updates = self.updates - self.overflows or math.nan
         return Report(
             updates=self.updates,
             samples=self.samples,
@@ -64,7 +69,7 @@ class Tally:
         )
 
     def _lag1(self) -> float:
-        count = self.updates - self.skipped
+        count = self.updates - self.overflows - self.skipped
         if self.total is None or count < 2:
             return math.nan
         of_mean = float((self.total / count).square().sum())
