@@ -87,9 +87,14 @@ def test_a_head_reads_the_context_and_the_accumulator():
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"branches": 0}, "branches"), ({"hidden": 43}, "hidden"), ({"hidden": (4, 0)}, "width")],
+    [
+        ({"branches": 0}, "branches"),
+        ({"hidden": 43}, "hidden"),
+        ({"hidden": (4, 0)}, "width"),
+        ({"activation": nn.ReLU()}, r"not nn\.ReLU\(\)"),
+    ],
 )
-def test_bad_sizes_are_named(options, cause):
+def test_bad_options_are_named(options, cause):
     with pytest.raises(ft.InputError, match=cause):
         AccumulatorMLP(4, **options)
 

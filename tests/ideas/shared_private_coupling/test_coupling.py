@@ -164,3 +164,12 @@ def test_a_consensus_step_that_does_not_contract_warns():
     SharedPrivateCoupling(M, R, consensus=0.49)(torch.randn(4, 9, M))
     with pytest.warns(UserWarning, match="below 0.5"):
         SharedPrivateCoupling(M, R, consensus=0.5)(torch.randn(4, 9, M))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_refit_with_nothing_observed_warns():
+    coupling = SharedPrivateCoupling(M, R)
+    coupling.observe(torch.randn(K, 9, M))
+    coupling.refit()
+    with pytest.warns(UserWarning, match="observe"):
+        coupling.refit()

@@ -40,6 +40,13 @@ def test_the_heads_read_the_representations_after_consensus():
         (lambda: CoupledExperts([nn.Tanh()], [nn.Tanh()], SharedPrivateCoupling(8)), "two experts"),
         (lambda: unlike_experts(features=7)(torch.zeros(3, 5)), "coupling's 7 features"),
         (lambda: unlike_experts(views=True)(torch.zeros(3, 4, 5)), "2 views"),
+        (
+            lambda: CoupledExperts([nn.GRU(5, 8)] * 2, [nn.Tanh()] * 2, SharedPrivateCoupling(8))(
+                torch.zeros(3, 5)
+            ),
+            "one tensor, not a tuple",
+        ),
+        (lambda: SharedPrivateCoupling(8).disagreement([torch.zeros(3, 8)] * 2), "torch.stack"),
     ],
 )
 def test_bad_input_is_named(call, cause):

@@ -50,6 +50,8 @@ class AccumulatorMLP(nn.Module):
         super().__init__()
         if not isinstance(hidden, Sequence):
             raise InputError(f"hidden must list widths, as in (43, 43); got {hidden!r}.")
+        if isinstance(activation, nn.Module):
+            raise InputError("activation must build a module: pass nn.ReLU, not nn.ReLU().")
         sizes = [("context_size", context_size), ("accumulator_size", accumulator_size)]
         sizes += [("branches", branches), *(("Each hidden width", width) for width in hidden)]
         for name, size in sizes:

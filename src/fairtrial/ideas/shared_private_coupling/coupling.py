@@ -120,6 +120,8 @@ class SharedPrivateCoupling(nn.Module):
             each.detach().to("cpu", torch.double, copy=True)
             for each in (self.mean_scatter, self.deviation_scatter)
         )
+        if not (self.observed_count or signal.any()):
+            warnings.warn("refit() keeps the basis, since observe() saw nothing.", stacklevel=2)
         self.forget()
         if not (signal.trace() > 0 and (signal + noise).isfinite().all()):
             return
@@ -163,6 +165,8 @@ class SharedPrivateCoupling(nn.Module):
         return deviations @ basis @ basis.T
 
     def _deviations(self, h: Tensor) -> Tensor:
+        if not isinstance(h, Tensor):
+            raise InputError(f"Pass one tensor, as torch.stack gives, not a {type(h).__name__}.")
         if h.ndim < 3 or len(h) < 2 or h.shape[-1] != self.features:
             raise InputError(
                 f"The representations must have shape (experts, examples, {self.features}), with "

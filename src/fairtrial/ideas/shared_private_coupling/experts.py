@@ -64,6 +64,11 @@ class CoupledExperts(nn.Module):
             )
         inputs = x.unbind(1) if self.views else [x] * count
         found = [body(each) for body, each in zip(self.bodies, inputs, strict=True)]
+        if others := [type(each).__name__ for each in found if not isinstance(each, Tensor)]:
+            raise InputError(
+                f"Each body must return one tensor, not a {others[0]}. Wrap a recurrent layer in "
+                "a module that picks its output."
+            )
         if any(each.shape != (*found[0].shape[:-1], self.coupling.features) for each in found):
             raise InputError(
                 f"Each body must give the coupling's {self.coupling.features} features, but their "

@@ -48,7 +48,7 @@ def coupled_loss(run: ft.Run, batch: Batch) -> Tensor:
 
 def refit_basis(run: ft.Run) -> None:
     coupling = _experts(run).coupling
-    if run.steps >= _WARM_UP:
+    if run.steps >= _WARM_UP and coupling.observed_count:
         coupling.refit()
     else:
         coupling.forget()
