@@ -268,4 +268,4 @@ def test_an_operation_with_no_second_derivative_is_named():
 
 def test_a_step_with_no_closure_says_what_it_needs():
     with pytest.raises(ft.InputError, match="needs a closure"):
-        FrozenThresholdAdam(mlp().parameters()).step()
+        FrozenThresholdAdam(mlp().parameters()).step(None)  # as wrappers of optimisers call it

@@ -139,8 +139,8 @@ class FrozenThresholdAdam(Optimizer):
         super().add_param_group(param_group)
 
     @torch.no_grad()
-    def step(
-        self, closure: Callable[[], Any] | None = None, *, scaler: torch.GradScaler | None = None
+    def step(  # type: ignore[override]
+        self, closure: Callable[[], Any], *, scaler: torch.GradScaler | None = None
     ) -> Any:
         """Make one update, and return what the closure returned.
 
