@@ -1,6 +1,7 @@
 """The adapters with what people put around them: checkpoints, copies, other layers, mistakes."""
 
 import copy
+import operator
 from functools import partial
 
 import pytest
@@ -52,6 +53,23 @@ def test_a_checkpointed_pass_is_repeated_with_its_own_task(reentrant, where):
 
     plain = gradients(lambda module, x: module(x))
     torch.testing.assert_close(gradients(partial(checkpoint, use_reentrant=reentrant)), plain)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_nested_checkpoints_keep_their_task_or_are_refused(reentrant):
+    def gradients(outer, inner):
+        adapters = routed(mlp())
+        with adapters.serving(0):
+            loss = outer(partial(inner, adapters.model), X.clone().requires_grad_()).square().sum()
+        with adapters.serving(1):
+            loss.backward()
+        return [it.grad for it in adapters.parameters()]
+
+    inner = partial(checkpoint, use_reentrant=reentrant)
+    found = gradients(partial(checkpoint, use_reentrant=False), inner)
+    torch.testing.assert_close(found, gradients(operator.call, operator.call))
+    with pytest.raises(InputError, match="use_reentrant=False"):
+        gradients(partial(checkpoint, use_reentrant=True), inner)
 
 
 def test_checkpointed_adapters_can_be_differentiated_twice():

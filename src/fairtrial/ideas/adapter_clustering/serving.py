@@ -1,5 +1,6 @@
 """Which mask a layer uses now, also where activation checkpointing repeats a forward pass."""
 
+import traceback
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,9 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import CheckpointFunction
+
+from fairtrial.core.errors import InputError
 
 # Two for each forward pass that may still wait for its backward pass.
 _REMEMBERED_CHANGES = 1024
@@ -26,6 +30,7 @@ class Serving:
         if _running_backward() == self._set_during:
             return self._mask
         node = torch._C._current_autograd_node()
+        _refuse_nesting(node.name())
         created = node._sequence_nr()
         return next((mask for first, mask in reversed(self._changes) if first <= created), None)
 
@@ -58,3 +63,14 @@ def serving_of(module: nn.Module) -> Serving:
 
 def _running_backward() -> int:
     return _NO_BACKWARD if torch.compiler.is_compiling() else torch._C._current_graph_task_id()
+
+
+def _refuse_nesting(running_node: str) -> None:
+    """A reentrant checkpoint creates its nodes during backward, so their numbers name no mask."""
+    backward = CheckpointFunction.backward.__code__
+    depth = sum(frame.f_code is backward for frame, _ in traceback.walk_stack(None))
+    if depth > (1 if running_node == "CheckpointFunctionBackward" else 0):
+        raise InputError(
+            "A checkpoint inside a reentrant one loses track of its task. "
+            "Pass use_reentrant=False to the outer checkpoint."
+        )
