@@ -75,8 +75,9 @@ ROWS = {
         "consensus step": Row(space={"coupling": 0.0, "consensus": ft.choice(0.03, 0.1, 0.25)}),
         **{f"rank {it}": Row(space={"rank": it}, run=ADAPTIVE) for it in (2, 8, 32)},
         **on("regression", "control", **SLOW),
-        # A run of four experts takes a minute or two here, and the outcome needs no controls.
-        **{it: Row(it, run=SLOWEST, controls=False) for it in ("images", "language")},
+        # A run of four experts takes minutes here, and the outcome needs no controls.
+        "images": Row("images", {"width": 8}, run=SLOWEST, controls=False),
+        "language": Row("language", run=SLOWEST, controls=False),
     },
 }
 HEADER = ("row", "track", "metric", "seeds", "baseline", "idea", "p", "outcome", "findings")
