@@ -74,8 +74,9 @@ ROWS = {
         "fresh seeds": Row(run={"first_seed": 100}),
         "consensus step": Row(space={"coupling": 0.0, "consensus": ft.choice(0.03, 0.1, 0.25)}),
         **{f"rank {it}": Row(space={"rank": it}, run=ADAPTIVE) for it in (2, 8, 32)},
-        **on("regression", "control", **SLOW),
-        # A run of four experts takes minutes here, and the outcome needs no controls.
+        **on("regression", **SLOW),
+        # Four experts are slow here, and the outcome needs no controls.
+        "control": Row("control", run=SLOW, controls=False),
         "images": Row("images", {"width": 8}, run=SLOWEST, controls=False),
         "language": Row("language", run=SLOWEST, controls=False),
     },
