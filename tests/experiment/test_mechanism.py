@@ -56,6 +56,24 @@ def test_what_keeps_a_prediction_from_being_confirmed(changes, reason):
     assert (report.confirmed, report.reason, result.mechanism_ok) == (False, reason, 0)
 
 
+@pytest.mark.parametrize(("lr", "gain", "confirmed"), [(9, 0, True), (3, 0, False), (9, 1, False)])
+def test_an_idea_may_act_only_where_its_prediction_is_measured(lr, gain, confirmed):
+    def train(cfg, seed):
+        acted = cfg["limits"] and cfg["lr"] > 5
+        spike = (1 if cfg["limits"] and cfg["lr"] > 1 else 4) + 0.02 * noise(seed, cfg["lr"])
+        return surface(cfg, seed, gain=gain * cfg["limits"]) | {"spike": spike, "acted": acted}
+
+    trial = ft.Trial(
+        baseline=ft.Arm(train=train, space={**RATES, "limits": False}),
+        idea=ft.Arm(space={"limits": True}),
+        predictions=[ft.Prediction("spike", at={"lr": lr}, at_most=2, control="baseline")],
+    )
+    result = ft.run(trial, seeds=8)
+    (report,) = result.bench_report.mechanism_signature.predictions
+    assert "inactive_idea" in codes(result)
+    assert (report.confirmed, "never acted" in report.reason) == (confirmed, not confirmed)
+
+
 def test_a_threshold_that_falls_between_two_equal_arms_confirms_nothing():
     _, probe = predict(OVERLAP, idea=0.8001, control=0.8)
     between = (probe.observed + probe.control_value) / 2

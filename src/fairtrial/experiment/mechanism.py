@@ -10,7 +10,6 @@ from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.figures import mechanism_figures
 from fairtrial.experiment.trial_runs import TrialRuns, requests_for
 from fairtrial.result.bench_report import PredictionReport
-from fairtrial.result.comparison import Finding
 from fairtrial.tuning.design import Design
 from fairtrial.tuning.sweep import BudgetSpent
 from fairtrial.tuning.tuned import Tuned
@@ -26,7 +25,7 @@ def with_mechanism(evidence: Evidence) -> Evidence:
     try:
         controls = _tune_controls(runs, evidence.design, len(contest.tuned.seeds))
         evidence = replace(evidence, controls=controls)
-        predictions = _check_predictions(runs, contest, controls, findings)
+        predictions = _check_predictions(evidence)
         evidence = replace(evidence, predictions=predictions)
         probed = {side: _probed_runs(runs, contest, side) for side in BOTH}
         logged = {side: {**mean_logged(probed[side]), **evidence.logged[side]} for side in BOTH}
@@ -46,11 +45,10 @@ def _tune_controls(runs: TrialRuns, design: Design, seeds: int) -> dict[str, Tun
     }
 
 
-def _check_predictions(
-    runs: TrialRuns, contest: Contest, controls: Mapping[str, Tuned], findings: Sequence[Finding]
-) -> list[PredictionReport]:
+def _check_predictions(evidence: Evidence) -> list[PredictionReport]:
     """Only the chosen runs are trained again with the probes."""
-    codes = {each.code for each in findings}
+    runs, contest, controls = evidence.runs, evidence.contest, evidence.controls
+    codes = {each.code for each in evidence.findings}
     reports = []
     for prediction in runs.setup.trial.predictions:
         records = {
@@ -62,13 +60,20 @@ def _check_predictions(
             for role in records
             if why_collapsed(records[role], contest.criteria.direction)
         }
-        if "inactive_idea" in codes:
+        if "inactive_idea" in codes and not _acts_only_in(records["idea"], evidence):
             spoiled["idea"] = "never acted"
         elif "off_switch_differs" in codes:
             spoiled["idea"] = "is not the baseline when switched off"
         alpha = runs.setup.criteria.alpha
         reports.append(judge_prediction(prediction, records, alpha=alpha, spoiled=spoiled))
     return reports
+
+
+def _acts_only_in(measured: Sequence[RunRecord], evidence: Evidence) -> bool:
+    """A safeguard may be idle as tuned, and act at the values that a prediction names."""
+    is_valid = all(each.severity != "invalid" for each in evidence.findings)
+    is_idle_as_tuned = evidence.logged["idea"].get("acted") == 0
+    return is_valid and is_idle_as_tuned and mean_logged(measured).get("acted", 0) > 0
 
 
 def _probed_runs(runs: TrialRuns, contest: Contest, side: str) -> Sequence[RunRecord]:
