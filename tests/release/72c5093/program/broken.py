@@ -1,0 +1,3 @@
+from bowl import trial_with
+
+trial = trial_with(None)
