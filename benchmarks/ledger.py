@@ -13,16 +13,16 @@ from functools import lru_cache
 from statistics import mean
 
 import numpy as np
-
-import fairtrial as ft
 from fairtrial.experiment.contest import hold_contest
 from fairtrial.experiment.control_runs import TYPICAL_RUNS
+from fairtrial.tuning.design import ADAPTIVE, Design
+from fairtrial.verdict.judge import Criteria
+
+import fairtrial as ft
 from fairtrial.experiment.ledger import confirmations
 from fairtrial.experiment.ledger.terms import DEFAULT_SEEDS
 from fairtrial.result.ledger import Ledger, Terms
-from fairtrial.tuning.design import ADAPTIVE, Design
 from fairtrial.tuning.sweep import Answer
-from fairtrial.verdict.judge import Criteria
 
 ATTEMPTS, TRUE_GAINS, GAIN, ALPHA = 100, 5, 2.0, 0.05
 # In standard deviations: what a learning rate twice or half the best one costs.

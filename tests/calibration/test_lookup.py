@@ -3,6 +3,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from fairtrial.verdict.judge import Criteria
 from scipy.stats import chisquare
 
 import fairtrial as ft
@@ -15,7 +16,6 @@ from fairtrial.calibration.synthetic import synthetic_surface
 from fairtrial.calibration.table import Table
 from fairtrial.tuning.grid import Grid, Point
 from fairtrial.tuning.sweep import Ask
-from fairtrial.verdict.judge import Criteria
 
 POOL, STEPS = 7, np.arange(-32, 33) / 4
 

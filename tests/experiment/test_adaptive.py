@@ -3,11 +3,11 @@
 import math
 
 import pytest
+from fairtrial.tuning.design import Design
 from score_surfaces import RATE, Lab, bowl
 from synthetic_arms import RATES, codes, noise, surface, trial_with_gain
 
 import fairtrial as ft
-from fairtrial.tuning.design import Design
 
 
 def run(trial, **options):

@@ -2,14 +2,14 @@ import math
 from dataclasses import replace
 
 import pytest
+from fairtrial.experiment.contest import hold_contest
+from fairtrial.tuning.design import Design
+from fairtrial.verdict.judge import Criteria
 from score_surfaces import BOTH_TUNED, RATE, Lab, bowl, noise
 
 from fairtrial.core.space import choice
-from fairtrial.experiment.contest import hold_contest
-from fairtrial.tuning.design import Design
 from fairtrial.tuning.sweep import BudgetSpent
 from fairtrial.verdict.codes import finding
-from fairtrial.verdict.judge import Criteria
 
 LOWER = Criteria(direction="lower")
 FIXED = {"baseline": {"depth": 1}, "idea": {"depth": 2}}

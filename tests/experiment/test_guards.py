@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fairtrial.verdict.guards import judge_guard
 from synthetic_arms import RATES, codes, noise, surface
 
 import fairtrial as ft
 from fairtrial.experiment.check import dry_run
 from fairtrial.experiment.options import CheckedOptions
-from fairtrial.verdict.guards import judge_guard
 
 
 def guarded(ratio, *guards, name="ece", spread=0.01, calls=None):

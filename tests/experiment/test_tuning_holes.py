@@ -4,12 +4,12 @@ import math
 from statistics import median
 
 import pytest
-from score_surfaces import RATE, Lab, bowl, noise
-
-from fairtrial.core.space import choice, integer, linear, log
 from fairtrial.experiment.contest import hold_contest
 from fairtrial.tuning.design import Design
 from fairtrial.verdict.judge import Criteria
+from score_surfaces import RATE, Lab, bowl, noise
+
+from fairtrial.core.space import choice, integer, linear, log
 
 both_strategies = pytest.mark.parametrize("tuning", ["adaptive", "per-seed"])
 

@@ -2,10 +2,10 @@ import math
 
 import numpy as np
 import pytest
+from fairtrial.verdict.judge import Criteria, judge
 
 from fairtrial.report.sentences import effect_sentence, number, verdict_sentence
 from fairtrial.verdict.codes import finding
-from fairtrial.verdict.judge import Criteria, judge
 
 BASELINE = np.full(8, 10.0)
 NOISE = np.array([0.1, -0.1, 0.2, -0.2, 0.3, -0.3, 0.4, -0.4])

@@ -3,12 +3,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from fairtrial.tuning.design import Design
+from fairtrial.tuning.tuned import TUNING_SEEDS_START
 from score_surfaces import BOTH_TUNED, RATE, Lab, bowl, noise
 
 from fairtrial.core.space import choice, log
-from fairtrial.tuning.design import Design
 from fairtrial.tuning.search import Edge
-from fairtrial.tuning.tuned import TUNING_SEEDS_START
 
 SEEDS = list(range(20, 28))
 

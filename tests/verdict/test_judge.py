@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fairtrial.verdict.budget import larger_side
+from fairtrial.verdict.description import ArmDescription
+from fairtrial.verdict.judge import Criteria, judge
 from scipy import stats
 
 from fairtrial.core.errors import InputError
-from fairtrial.verdict.budget import larger_side
 from fairtrial.verdict.codes import BOTH, finding
-from fairtrial.verdict.description import ArmDescription
-from fairtrial.verdict.judge import Criteria, judge
 from fairtrial.verdict.rules import apply_rules
 
 REPORTS = Path(__file__).parents[3] / "shared" / "reference-reports"

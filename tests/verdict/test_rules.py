@@ -3,14 +3,14 @@
 import pkgutil
 
 import pytest
+from fairtrial.verdict.description import ArmDescription, DataDescription, Overlap, Search
+from fairtrial.verdict.from_runs import with_runs
+from fairtrial.verdict.judge import Criteria, judge
 
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.core.space import centre_of, choice
 from fairtrial.verdict import rules
 from fairtrial.verdict.codes import SEVERITIES
-from fairtrial.verdict.description import ArmDescription, DataDescription, Overlap, Search
-from fairtrial.verdict.from_runs import with_runs
-from fairtrial.verdict.judge import Criteria, judge
 
 
 def bars(baseline, idea):

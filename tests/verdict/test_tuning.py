@@ -1,11 +1,11 @@
 import math
 
 import pytest
+from fairtrial.tuning.design import Design
+from fairtrial.verdict.from_tuning import describe_tuning
 from score_surfaces import RATE, Lab, bowl, noise
 
 from fairtrial.core.space import choice, log
-from fairtrial.tuning.design import Design
-from fairtrial.verdict.from_tuning import describe_tuning
 from fairtrial.verdict.rules import apply_rules
 
 TUNED = {"lr": RATE}

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from platformdirs import user_cache_path
 
-from fairtrial.tuning.sweep import Floats
+from fairtrial.verdict.stats.permutation import Floats
 
 _FORMAT = 1
 

@@ -27,24 +27,26 @@ class Formula(Runs):
     """The deviation of each seed's own optimum, in doublings."""
 
     def scores(self, seed: int, order: int, steps: Steps) -> tuple[float, float]:
-        normal = _normal_draws()
         run = hash((seed, order, *[round(step / _GRAIN) for step in steps]))
         if self.wander:
             steps = [
-                step + self.wander * normal[hash((seed, 0.5, axis)) % _DRAWS]
-                for axis, step in enumerate(steps)
+                step + self.wander * normal(seed, 0.5, axis) for axis, step in enumerate(steps)
             ]
-        luck = self.of_seed * normal[hash((seed, 0.25)) % _DRAWS]
-        luck += self.of_run * normal[run % _DRAWS]
+        luck = self.of_seed * normal(seed, 0.25)
+        luck += self.of_run * normal(run)
         loss = self.loss(steps)
         return (
-            loss * math.exp(luck + self.of_split * normal[hash((run, 0)) % _DRAWS]),
-            loss * math.exp(luck + self.of_split * normal[hash((run, 1)) % _DRAWS]),
+            loss * math.exp(luck + self.of_split * normal(run, 0)),
+            loss * math.exp(luck + self.of_split * normal(run, 1)),
         )
+
+
+def normal(*names: float) -> float:
+    """A draw that these numbers decide. Python hashes a tuple of them alike in every process."""
+    return _normal_draws()[hash(names) % _DRAWS]
 
 
 @cache
 def _normal_draws() -> list[float]:
-    """Indexed by Python's hash of a tuple of numbers, which is the same in every process."""
     draws: list[float] = stream(0, "noise").standard_normal(_DRAWS).tolist()
     return draws

@@ -8,56 +8,52 @@ import numpy as np
 
 from fairtrial.calibration.lookup import Lookup
 from fairtrial.calibration.scenarios import Scenario
-from fairtrial.calibration.surface import Surface
-from fairtrial.core.errors import InputError
-from fairtrial.experiment.contest import Contest, hold_contest
-from fairtrial.experiment.control_runs import TYPICAL_RUNS
-from fairtrial.experiment.spending import MOST_SEEDS, Purse, affordable, contest_within
+from fairtrial.calibration.surface import Surface, first_seed_of
+from fairtrial.calibration.table import Table
 from fairtrial.result.calibration import Cell, Procedure, Rate, ScenarioResult, Seeds, TrackResult
-from fairtrial.tuning.design import ADAPTIVE, DEFAULT_TUNING, Design
-from fairtrial.tuning.tuned import TUNING_SEEDS_START
+from fairtrial.tuning.designs import STRATEGIES
+from fairtrial.tuning.strategy import tune_and_compare
 from fairtrial.verdict import v1
-from fairtrial.verdict.codes import BOTH
-from fairtrial.verdict.judge import Criteria
+from fairtrial.verdict.assess import Judgement
+from fairtrial.verdict.criteria import Criteria
 
 ALPHA = 0.05
-
-_TRUTH_SEEDS = 2000
+_TRUTH_SEEDS = 20_000
 _NORMAL_QUANTILE = 1.959963984540054
 
 
-class Plan(NamedTuple):
+class Design(NamedTuple):
     protocol: Procedure
-    seeds: Seeds = MOST_SEEDS
-    """With a budget, the most that it may buy."""
+    seeds: Seeds | None = None
     budget: int | None = None
     all_seeds: bool = False
     one_score: bool = False
+    baseline_tuned: bool = False
 
 
 class _Tally(NamedTuple):
-    better: bool = False
-    worse: bool = False
-    covered: bool = False
-    seeds: int = 0
-    runs: int = 0
-    idea_runs: int = 0
+    better: bool
+    worse: bool
+    covered: bool
+    seeds: int
+    runs: int
+    idea_runs: int
 
 
 def measure(
     surface: Surface,
     scenarios: Sequence[Scenario],
-    plans: Sequence[Plan],
+    designs: Sequence[Design],
     replications: int,
     on_replication: Callable[[], None],
 ) -> TrackResult:
     """A replication's seeds follow from its number, so no cell depends on which others are run."""
     criteria = Criteria(direction=surface.direction, alpha=ALPHA)
     truths = [true_effect(scenario) for scenario in scenarios]
-    tallies = np.zeros((len(scenarios), len(plans), len(_Tally._fields)), dtype=int)
+    tallies = np.zeros((len(scenarios), len(designs), len(_Tally._fields)), dtype=int)
     for replication in range(1, replications + 1):
         for row, scenario, (delta, _) in zip(tallies, scenarios, truths, strict=True):
-            row += [_tally(scenario, plan, replication, criteria, delta) for plan in plans]
+            row += [_tally(scenario, design, replication, criteria, delta) for design in designs]
         on_replication()
     results = [
         ScenarioResult(
@@ -66,7 +62,7 @@ def measure(
             description=scenario.description,
             true_delta=delta,
             true_gain_pct=100 * gain,
-            cells=[_cell(*both, replications) for both in zip(plans, row.tolist(), strict=True)],
+            cells=[_cell(*both, replications) for both in zip(designs, row.tolist(), strict=True)],
         )
         for row, scenario, (delta, gain) in zip(tallies, scenarios, truths, strict=True)
     ]
@@ -74,13 +70,23 @@ def measure(
 
 
 def true_effect(scenario: Scenario) -> tuple[float, float]:
-    """The mean difference over very many seeds: absolute, and relative to the baseline's error."""
+    """The difference of the arms' best mean scores: absolute, and as a share of the baseline's."""
     if scenario.kind == "placebo":
         return 0.0, 0.0
-    surface, is_one_range = scenario.surface, len(scenario.spaces["idea"]) == 1
-    design = Design(tuning=DEFAULT_TUNING if is_one_range else ADAPTIVE, all_seeds=True)
-    tuned = design.tune(scenario.spaces, _TRUTH_SEEDS, Lookup(scenario), surface.direction)
-    baseline, idea = (float(np.nanmean(tuned.selections[side].test)) for side in BOTH)
+    surface = scenario.surface
+
+    def best_mean(role: str) -> float:
+        runs = scenario.runs if role == "idea" else scenario.rival_runs
+        optimum = runs.optimum(surface.direction) if isinstance(runs, Table) else surface.optimum
+        ranges = zip(surface.space.items(), optimum, strict=True)
+        cfg = {key: it.moved(it.centre, steps) for (key, it), steps in ranges}
+        cfg |= scenario.best_cfg
+        return float(
+            np.nanmean([scenario.scores(role, cfg, it, 0)[1] for it in range(_TRUTH_SEEDS)])
+        )
+
+    baseline = best_mean("baseline")
+    idea = baseline + scenario.offset if scenario.offset else best_mean("idea")
     return idea - baseline, 1 - surface.error(idea) / surface.error(baseline)
 
 
@@ -93,50 +99,43 @@ def wilson_rate(count: int, total: int) -> Rate:
 
 
 def replicate(
-    scenario: Scenario, plan: Plan, replication: int, criteria: Criteria
-) -> tuple[Contest | None, Lookup]:
-    """One trial, by the code that `run` uses. There is no contest if the budget is refused."""
-    design = Design(
-        protocol="v1" if plan.protocol == "v1" else "fair",
-        tuning=DEFAULT_TUNING if plan.protocol == "v1" else plan.protocol,
-        seeds=plan.seeds,
-        # The shifts follow from the seeds' numbers, so no two replications share any.
-        first_seed=2 * TUNING_SEEDS_START * replication,
-        all_seeds=plan.all_seeds,
-        one_score=plan.one_score,
+    scenario: Scenario, design: Design, replication: int, criteria: Criteria
+) -> tuple[Judgement, Lookup]:
+    """One trial, by the code that `run` uses."""
+    name = "fixed-grid" if design.protocol == "v1" else design.protocol
+    spaces = scenario.spaces_for(replication, at_optimum=design.baseline_tuned)
+    lookup = Lookup(scenario, design.budget or math.inf, one_score=design.one_score)
+    strategy = STRATEGIES[name](
+        name=name,
+        criteria=criteria,
+        val_direction=criteria.direction,
+        seeds=design.seeds,
+        first_seed=first_seed_of(replication),
+        all_seeds=design.all_seeds,
+        baseline_tuned=design.baseline_tuned,
+        has_budget=design.budget is not None,
     )
-    lookup = Lookup(scenario, (plan.budget or math.inf) - TYPICAL_RUNS, one_score=plan.one_score)
-    if plan.budget is None:
-        return hold_contest(scenario.spaces, lookup, design, criteria), lookup
-    purse = Purse(lookup, lookup.runs_left)
-    try:
-        design = affordable(scenario.spaces, design, criteria.alpha, purse.runs_left())
-        return contest_within(scenario.spaces, purse, design, criteria)[1], lookup
-    except InputError:
-        return None, lookup
+    return tune_and_compare(strategy.for_budget(spaces, lookup.runs_left), spaces, lookup), lookup
 
 
 def _tally(
-    scenario: Scenario, plan: Plan, replication: int, criteria: Criteria, true_delta: float
+    scenario: Scenario, design: Design, replication: int, criteria: Criteria, true_delta: float
 ) -> _Tally:
-    contest, lookup = replicate(scenario, plan, replication, criteria)
-    if contest is None:
-        return _Tally(runs=lookup.runs())
-    judgement = contest.judgement()
+    judgement, lookup = replicate(scenario, design, replication, criteria)
+    comparison = judgement.comparison
     better, worse = judgement.outcome == "better", judgement.outcome == "worse"
-    if plan.protocol == "v1":
-        better = judgement.comparison.verdict == v1.GAIN
-        worse = judgement.comparison.verdict == v1.LOSS
-    interval = judgement.comparison.ci
-    covered = interval is not None and interval[0] <= true_delta <= interval[1]
-    seeds, runs = len(contest.tuned.seeds), lookup.runs() + TYPICAL_RUNS
-    return _Tally(better, worse, covered, seeds, runs, lookup.runs("idea"))
+    if design.protocol == "v1":
+        better, worse = comparison.verdict == v1.GAIN, comparison.verdict == v1.LOSS
+    covered = comparison.ci is not None and comparison.ci[0] <= true_delta <= comparison.ci[1]
+    return _Tally(
+        better, worse, covered, comparison.n_pairs or 0, lookup.runs(), lookup.runs("idea")
+    )
 
 
-def _cell(plan: Plan, sums: list[int], replications: int) -> Cell:
+def _cell(design: Design, sums: list[int], replications: int) -> Cell:
     better, worse, covered, seeds, runs, idea_runs = sums
     return Cell(
-        **plan._asdict(),
+        **design._asdict(),
         better=wilson_rate(better, replications),
         worse=wilson_rate(worse, replications),
         coverage=wilson_rate(covered, replications),

@@ -4,10 +4,10 @@ import math
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Literal
 
-from fairtrial.calibration.surface import ORDERS, Runs, Steps, Surface
+from fairtrial.calibration.surface import ORDERS, Runs, Steps, Surface, replication_of
 from fairtrial.core.records import Cfg
 from fairtrial.core.space import Space, choice, linear, log
 
@@ -30,7 +30,7 @@ class Scenario:
     surface: Surface
     name: str
     description: str
-    kind: Literal["placebo", "gain"] = "placebo"
+    kind: Literal["placebo", "gain", "loss"] = "placebo"
     shared: Space = field(default_factory=dict)
     """Entries that replace the surface's, for both arms."""
     own: Space = field(default_factory=dict)
@@ -40,6 +40,12 @@ class Scenario:
     order: Callable[[Cfg], int] | None = None
     """The idea's batch order. The baseline's is 0."""
     error_factor: Callable[[Cfg], float] | None = None
+    offset: float = 0.0
+    """Added to the idea's scores."""
+    rate_spread: float = 0.0
+    """Each replication moves the idea's best rate by up to this many doublings."""
+    best_cfg: Cfg = field(default_factory=dict)
+    """The best values of the idea's own hyperparameters."""
     runs: Runs | None = None
     rival_runs: Runs | None = None
     """The idea's runs and the baseline's, in place of the surface's."""
@@ -50,6 +56,15 @@ class Scenario:
     def spaces(self) -> dict[str, Space]:
         shared = {**self.surface.space, **self.shared}
         return {"baseline": shared, "idea": {**shared, **self.own}}
+
+    def spaces_for(self, replication: int, *, at_optimum: bool = False) -> dict[str, Space]:
+        """With `at_optimum`, the ranges are centred on the baseline's best configuration."""
+        rng, surface, moved = random.Random(replication), self.surface, {}
+        for (key, entry), best in zip(surface.space.items(), surface.optimum, strict=True):
+            steps = best if at_optimum else rng.uniform(-1, 1) * surface.start_spread
+            if key not in self.shared:
+                moved[key] = log(entry.moved(entry.low, steps), entry.moved(entry.high, steps))
+        return {role: {**space, **moved} for role, space in self.spaces.items()}
 
     @cached_property
     def _centres(self) -> list[tuple[str, float]]:
@@ -62,18 +77,26 @@ class Scenario:
         steps: Steps = [math.log2(cfg[key] / centre) for key, centre in self._centres]
         if role == "baseline":
             return (self.rival_runs or surface.baseline).scores(seed, draw, steps)
+        if self.rate_spread and steps:
+            steps = [steps[0] + self.rate_spread * _uniform(replication_of(seed)), *steps[1:]]
         steps = self.acts_as(steps, cfg) if self.acts_as else steps
         order = draw + (self.order(cfg) if self.order else 0)
         val, test = (self.runs or surface.baseline).scores(seed, order, steps)
         if self.error_factor is None:
-            return val, test
+            return val + self.offset, test + self.offset
         error, factor = surface.error, self.error_factor(cfg)
         return error(factor * error(val)), error(factor * error(test))
 
 
 def scenarios_on(surface: Surface) -> list[Scenario]:
-    groups = (_rescaled, _extras, _finer, _badly_declared, _gains)
+    groups = [_rescaled, _extras, _finer, _badly_declared] if surface.space else []
+    groups.append(_gains if surface.noise is None else _gains_in_noise)
     return [scenario for group in groups for scenario in group(surface)]
+
+
+@lru_cache(maxsize=64)
+def _uniform(replication: int) -> float:
+    return random.Random(-replication - 0.25).uniform(-1, 1)
 
 
 def _times(axis: int, factor: float) -> Callable[[Steps, Cfg], Steps]:
@@ -138,6 +161,22 @@ def _finer(surface: Surface) -> Iterator[Scenario]:
     text = "The baseline, on a grid eight times as fine: each run is near the best, with new luck."
     yield Scenario(surface, "nearly perfect", text, acts_as=drawn_in(1 / 8))
 
+    def flat_bottomed(steps: Steps, cfg: Cfg) -> Steps:
+        misses = [step - best for step, best in zip(steps, surface.optimum, strict=True)]
+        return [
+            best + math.copysign(max(2 * abs(miss) - 1, 0), miss)
+            for miss, best in zip(misses, surface.optimum, strict=True)
+        ]
+
+    yield Scenario(
+        surface,
+        "flat-bottomed",
+        "The baseline at its best within half a doubling of it, with new luck for each value.",
+        acts_as=flat_bottomed,
+        order=lambda cfg: hash(tuple(cfg.values())),
+        rate_spread=1.0,
+    )
+
 
 def _badly_declared(surface: Surface) -> Iterator[Scenario]:
     best = {
@@ -187,6 +226,7 @@ def _gains(surface: Surface) -> Iterator[Scenario]:
         "three extras",
         "The scaled gain, at the best values of three ranges of the idea's own.",
         own=dict.fromkeys(_EXTRA_OPTIMA, log(0.5, 2)),
+        best_cfg={key: 2**best for key, best in _EXTRA_OPTIMA.items()},
         error_factor=lambda cfg: (1 - GAIN) * _extras_cost(cfg),
     )
     text = f"The scaled gain, where both arms diverge on {_FAILURE_RATE:.0%} of the seeds."
@@ -195,3 +235,15 @@ def _gains(surface: Surface) -> Iterator[Scenario]:
         text = f"Real runs of the same model, with {INPUT_SHIFT} subtracted from every input."
         idea, baseline = surface.variant
         yield Scenario(surface, "trained gain", text, "gain", runs=idea, rival_runs=baseline)
+
+
+def _gains_in_noise(surface: Surface) -> Iterator[Scenario]:
+    """The idea's best rate is up to a doubling from the baseline's."""
+    assert surface.noise is not None
+    changed = partial(Scenario, surface, order=_own_order, rate_spread=1.0)
+    yield changed("no gain", "The baseline in another batch order, with another best rate.")
+    for size in (2, 5, 20):
+        text = f"The same, with every loss smaller by {size} times one run's noise."
+        yield changed(f"gain {size}", text, "gain", offset=-size * surface.noise)
+    text = "The same, with every loss larger by 5 times one run's noise."
+    yield changed("loss 5", text, "loss", offset=5 * surface.noise)

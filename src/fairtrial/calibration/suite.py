@@ -2,27 +2,26 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any, get_args
 
 from rich import progress as rich
 
-from fairtrial.calibration.measure import ALPHA, Plan, measure
+from fairtrial.calibration.curves import CURVES, curve_surface
+from fairtrial.calibration.measure import ALPHA, Design, measure
 from fairtrial.calibration.scenarios import Scenario, scenarios_on
 from fairtrial.calibration.surface import Surface
-from fairtrial.calibration.synthetic import DEFAULT_SURFACES, POOL, SURFACES, synthetic_surface
+from fairtrial.calibration.synthetic import POOL, SURFACES, synthetic_surface
 from fairtrial.core.catalogue import MODELS
 from fairtrial.core.errors import InputError, unknown
 from fairtrial.core.space import continuous_ranges
-from fairtrial.core.strategy_names import STRATEGIES
-from fairtrial.experiment.spending import MOST_SEEDS
+from fairtrial.core.vocabulary import Tuning
 from fairtrial.report.console import make_console
 from fairtrial.report.progress import Progress
 from fairtrial.result.calibration import Calibration, Seeds
-from fairtrial.tuning.design import ADAPTIVE
-from fairtrial.tuning.strategy import FIXED_GRID, strategy_named
 from fairtrial.verdict.stats.power import fewest_pairs
 
+DEFAULT_SURFACES = ("sweeps", "rough", "plateau")
 TRAINED_TRACKS = ("tabular", "vision", "tabular-decay")
-
 _MOST_SEEDS = 1000
 
 
@@ -35,6 +34,7 @@ def calibrate(
     scenarios: Sequence[str],
     all_seeds: bool,
     one_score: bool,
+    baseline_tuned: bool,
     replications: int,
     pool: int | None,
     model: str | None,
@@ -42,40 +42,44 @@ def calibrate(
     """An empty list means the default: three surfaces, every scenario, each protocol's seeds."""
     names = list(dict.fromkeys(tracks or DEFAULT_SURFACES))
     for name in names:
-        if name not in (*SURFACES, *TRAINED_TRACKS):
-            raise unknown("track to calibrate on", name, (*SURFACES, *TRAINED_TRACKS))
+        if name not in (*CURVES, *SURFACES, *TRAINED_TRACKS):
+            raise unknown("track to calibrate on", name, (*CURVES, *SURFACES, *TRAINED_TRACKS))
     if model is not None and model not in MODELS:
         raise unknown("model", model, MODELS)
     if model is not None and not set(names) & {"tabular", "vision"}:
         raise InputError("--model needs a track that trains, such as --track vision.")
-    plans = plans_for(protocols, seeds, budgets)
-    plans = [plan._replace(all_seeds=all_seeds, one_score=one_score) for plan in plans]
+    designs = [
+        it._replace(all_seeds=all_seeds, one_score=one_score, baseline_tuned=baseline_tuned)
+        for it in designs_for(protocols, seeds, budgets)
+    ]
     results = []
     for name in names:
         surface = surface_named(name, model, pool)
         chosen = _scenarios(surface, scenarios)
         with _replication_bar() as bar:
             advance = partial(bar.advance, bar.add_task(name, total=replications))
-            results.append(measure(surface, chosen, plans, replications, advance))
+            results.append(measure(surface, chosen, designs, replications, advance))
     return Calibration(replications=replications, alpha=ALPHA, tracks=results)
 
 
-def plans_for(protocols: Sequence[str], seeds: Sequence[str], budgets: Sequence[int]) -> list[Plan]:
-    known = ["v1", *reversed(STRATEGIES)]
-    counts = [_seed_count(given) for given in seeds]
-    plans = []
-    for name in protocols or ([ADAPTIVE] if budgets else known):
+def designs_for(
+    protocols: Sequence[str], seeds: Sequence[str], budgets: Sequence[int]
+) -> list[Design]:
+    known: list[Any] = ["v1", *get_args(Tuning)]
+    counts: list[Seeds | None] = [*map(_seed_count, seeds)] or [None]
+    limits: list[int | None] = [*budgets] or [None]
+    designs = []
+    for name in protocols or (["adaptive"] if budgets else known):
         if name not in known:
             raise unknown("protocol", name, known)
-        own = strategy_named(FIXED_GRID if name == "v1" else name).default_seeds
         if budgets and name == "v1":
             raise InputError("Protocol v1 has a fixed design, so it takes no --budget.")
-        for count in counts or [MOST_SEEDS if budgets else own]:
-            plans += [Plan(name, count, budget) for budget in budgets] or [Plan(name, count)]
-    plans = [plan for plan in dict.fromkeys(plans) if plan != Plan("v1", "auto")]
-    if not plans:
+        protocol = known[known.index(name)]
+        designs += [Design(protocol, it, budget) for it in counts for budget in limits]
+    designs = [design for design in dict.fromkeys(designs) if design != Design("v1", "auto")]
+    if not designs:
         raise InputError("Protocol v1 has no automatic seeds. Give --seeds a number.")
-    return plans
+    return designs
 
 
 def _scenarios(surface: Surface, names: Sequence[str]) -> list[Scenario]:
@@ -101,6 +105,8 @@ def _seed_count(given: str) -> Seeds:
 
 
 def surface_named(name: str, model: str | None, pool: int | None) -> Surface:
+    if name in CURVES:
+        return curve_surface(name)
     if name in SURFACES:
         return synthetic_surface(name, pool or POOL)
     from fairtrial.builtin.named_tracks import track

@@ -6,12 +6,22 @@ from dataclasses import dataclass
 
 from fairtrial.core.space import Log
 from fairtrial.core.vocabulary import Direction
+from fairtrial.tuning.strategy import TUNING_SEEDS_START
 
 ORDERS = 5
 """Batch orders: three for the baseline and its re-draws, and two that only an idea uses."""
 
 Steps = Sequence[float]
 """A configuration, in doublings from the declared centre of each hyperparameter."""
+
+
+def first_seed_of(replication: int) -> int:
+    """No two replications share a seed, or the shifts that follow from it."""
+    return 2 * TUNING_SEEDS_START * replication
+
+
+def replication_of(seed: int) -> int:
+    return seed // first_seed_of(1)
 
 
 class Runs(ABC):
@@ -33,6 +43,10 @@ class Surface:
     baseline: Runs
     variant: tuple[Runs, Runs] | None = None
     """A better method, and the baseline on the same seeds and batch orders."""
+    noise: float | None = None
+    """The standard deviation of one run's score, where it is the same everywhere."""
+    start_spread: float = 0.5
+    """Each replication's ranges are moved by up to this many doublings, so that none is lucky."""
 
     def error(self, score: float) -> float:
         """The error that a score stands for, and also the reverse."""

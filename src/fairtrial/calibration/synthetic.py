@@ -12,7 +12,7 @@ from fairtrial.calibration.table import Table
 from fairtrial.core.seeding import stream
 from fairtrial.core.space import log
 from fairtrial.core.vocabulary import Direction
-from fairtrial.tuning.sweep import Floats
+from fairtrial.verdict.stats.permutation import Floats
 
 POOL = 512
 
@@ -164,7 +164,7 @@ SURFACES: dict[str, Callable[[str, int], Surface]] = {
     ),
     **_ridges("ridge", 0.03),
     **_ridges("quiet", 0.002),
-    # The allowance was chosen without the surfaces below.
+    # The rules were chosen without the surfaces below.
     "ripples": partial(
         _from_formula,
         "a bowl with ripples finer than a step, and 0.5% noise",
@@ -187,7 +187,6 @@ SURFACES: dict[str, Callable[[str, int], Surface]] = {
         for size in (3, 4)
     },
 }
-DEFAULT_SURFACES = ("smooth", "rough", "plateau")
 
 
 def synthetic_surface(name: str, seeds: int = POOL) -> Surface:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fairtrial.calibration.surface import Runs, Steps
 from fairtrial.core.vocabulary import Direction, loss_sign
-from fairtrial.tuning.sweep import Floats
+from fairtrial.verdict.stats.permutation import Floats
 
 
 class Table(Runs):

@@ -22,11 +22,11 @@ from fairtrial.data.track import Track
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import set_up
 from fairtrial.experiment.runner import Runner
-from fairtrial.experiment.trial_runs import TrialRuns, request_for
+from fairtrial.experiment.trial_runs import TrialRuns
 from fairtrial.report.progress import Progress
 from fairtrial.tuning.grid import Grid, Point
 from fairtrial.tuning.search import search
-from fairtrial.tuning.sweep import Floats
+from fairtrial.verdict.stats.permutation import Floats
 
 POOL = 96
 
@@ -106,7 +106,7 @@ def decay_surface(track: Track, seeds: int, progress: Progress) -> Surface:
 def _lattice(runs: TrialRuns) -> Floats:
     """The learning rates: close together near the best, and doublings apart further out."""
     grids = {"baseline": Grid(runs.setup.spaces["baseline"], shifted=False)}
-    found = search(grids, range(_SCOUTING_SEEDS), runs.evaluate, runs.setup.criteria.direction)
+    found = search(grids, range(_SCOUTING_SEEDS), runs, runs.setup.criteria.direction)
     best = found.sweeps["baseline"].best.steps[0]
     fine = np.linspace(-_FINE_REACH, _FINE_REACH, 2 * _FINE_REACH * _FINE_PER_DOUBLING + 1)
     coarse = np.arange(min(_LOWEST_START, best - _COARSE_REACH), best + _COARSE_REACH + 1)
@@ -145,7 +145,7 @@ def _train(
     axes: Sequence[Floats],
 ) -> Floats:
     requests = [
-        request_for(grid, Point(steps, (), draw), seed)
+        grid.request(Point(steps, (), draw), seed)
         for seed in seeds
         for draw in range(orders)
         for steps in product(*(axis.tolist() for axis in axes))

@@ -5,9 +5,6 @@ from typing import Annotated
 from typer import Option
 
 from fairtrial.cli.output import JsonFlag, print_json
-from fairtrial.core.strategy_names import STRATEGIES
-
-_PROTOCOLS = ", ".join(["v1", *reversed(STRATEGIES)])
 
 
 def calibrate(
@@ -16,20 +13,20 @@ def calibrate(
         Option(
             metavar="NAME",
             help="tabular, tabular-decay or vision, which train for minutes and are then cached; "
-            "or a synthetic surface. May be repeated.  [default: smooth, rough, plateau]",
+            "or a synthetic surface. May be repeated.  [default: sweeps, rough, plateau]",
         ),
     ] = None,
     protocol: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help=f"May be repeated.  [default: {_PROTOCOLS}]"),
+        Option(metavar="NAME", help="May be repeated.  [default: v1, per-seed, adaptive]"),
     ] = None,
     seeds: Annotated[
         list[str] | None,
-        Option(metavar="N|auto", help="May be repeated.  [default: 16; 8 under adaptive and v1]"),
+        Option(metavar="N|auto", help="May be repeated.  [default: the design's own]"),
     ] = None,
     budget: Annotated[
         list[int] | None,
-        Option(min=1, metavar="RUNS", help="Let this many runs buy the seeds. May be repeated."),
+        Option(min=1, metavar="RUNS", help="The most runs, without the controls. May be repeated."),
     ] = None,
     scenario: Annotated[
         list[str] | None,
@@ -43,6 +40,9 @@ def calibrate(
     ] = False,
     one_score: Annotated[
         bool, Option("--one-score", help="Each run reports one score, and no validation score.")
+    ] = False,
+    baseline_tuned: Annotated[
+        bool, Option("--baseline-tuned", help="The baseline is declared tuned, and really is.")
     ] = False,
     replications: Annotated[
         int, Option(min=1, max=1_000_000, help="Trials of each scenario under each design.")
@@ -73,6 +73,7 @@ def calibrate(
         scenarios=scenario or (),
         all_seeds=all_seeds,
         one_score=one_score,
+        baseline_tuned=baseline_tuned,
         replications=replications,
         pool=pool,
         model=model,

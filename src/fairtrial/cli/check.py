@@ -23,11 +23,22 @@ def check(
         "protocol",
         "tuning",
         "all_seeds",
+        "baseline_tuned",
+        "budget",
+        "goal",
+        "margin",
+        "confirm",
         "engine",
         "device",
         "allow",
         "equal_compute",
     ],
+    run_time: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="What one run takes, such as 20m. Only plan, and train nothing."
+        ),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Dry-run a trial: find the usual mistakes, and estimate its runs and time."""
@@ -36,11 +47,13 @@ def check(
     from fairtrial.experiment.options import CheckedOptions
     from fairtrial.report.console import make_console
     from fairtrial.report.dry_runs import print_dry_run
+    from fairtrial.tuning.budget import parse_time
 
     settings = CheckedOptions(**vars(options))
+    seconds = None if run_time is None else parse_time(run_time)
     with stdout_to_stderr():
         trials = choose_trials([trial], choice, table, settings.protocol)
-        reports = [dry_run(each, settings) for each in trials]
+        reports = [dry_run(each, settings, seconds) for each in trials]
     codes = ", ".join({mistake.code: None for report in reports for mistake in report.mistakes})
     if as_json:
         error = {"error": f"The trial has mistakes: {codes}."} if codes else {}

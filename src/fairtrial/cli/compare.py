@@ -7,6 +7,8 @@ import typer
 from fairtrial.cli.output import (
     AllowOption,
     AlphaOption,
+    EqualOption,
+    GoalOption,
     JsonFlag,
     MarginOption,
     PageOption,
@@ -106,6 +108,8 @@ def compare(
         str | None, typer.Option(metavar="NAME", help="The sheet of a workbook that has several.")
     ] = None,
     margin: MarginOption = None,
+    goal: GoalOption = "better",
+    equal: EqualOption = "steps",
     alpha: AlphaOption = 0.05,
     allow: AllowOption = None,
     out: PageOption = None,
@@ -140,6 +144,8 @@ def compare(
         encoding=encoding,
         sheet=sheet,
         margin=margin,
+        goal=goal,
+        equal=equal,
         alpha=alpha,
         allow=allow or (),
     )

@@ -16,10 +16,11 @@ from fairtrial.cli.output import (
 )
 from fairtrial.core.options import RunOptions, declared_options
 
-_WHERE_TO_TRAIN = tuple(
+_FOR_A_RETEST = tuple(
     name
     for name in declared_options(RunOptions)
     if name.startswith(("workers", "timeout", "ray", "slurm"))
+    or name in ("equal", "baseline_tuned")
 )
 
 
@@ -27,13 +28,13 @@ _WHERE_TO_TRAIN = tuple(
 def ledger(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder given to --ledger.")],
-    options: Annotated[RunOptions, *_WHERE_TO_TRAIN],
+    options: Annotated[RunOptions, *_FOR_A_RETEST],
     retest: Annotated[
         bool,
         typer.Option(
             "--retest",
             help="First test the champion of `diff` against the first baseline, on unused seeds. "
-            "The flags of workers and clusters are for this.",
+            "The other flags are for this.",
         ),
     ] = False,
     as_json: JsonFlag = False,

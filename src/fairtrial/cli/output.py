@@ -14,7 +14,7 @@ import typer
 
 from fairtrial.cli.flags import run_flag
 from fairtrial.core.termination import Terminated
-from fairtrial.core.vocabulary import Outcome
+from fairtrial.core.vocabulary import Equal, Goal, Outcome
 
 NOT_MET, BAD_INPUT, USER_CODE_FAILED, OUR_FAULT = 1, 2, 3, 4
 INTERRUPTED, TERMINATED = 130, 143
@@ -24,6 +24,8 @@ RequireOption = Annotated[
     Outcome | None, typer.Option(help="Exit with status 1 unless this is the outcome.")
 ]
 MarginOption = Annotated[float | None, run_flag("margin")]
+GoalOption = Annotated[Goal, run_flag("goal")]
+EqualOption = Annotated[Equal, run_flag("equal")]
 AlphaOption = Annotated[float, run_flag("alpha")]
 AllowOption = Annotated[list[str] | None, run_flag("allow")]
 PageOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Write report.html here.")]

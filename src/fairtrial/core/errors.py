@@ -37,7 +37,7 @@ class UserCodeError(RuntimeError):
         >>> import fairtrial as ft
         >>> broken = ft.Arm(train=lambda cfg, seed: 1 / 0)
         >>> try:
-        ...     ft.run(ft.Trial(baseline=broken, idea=ft.Arm()))
+        ...     ft.run(ft.Trial(baseline=broken, idea=ft.Arm(), direction="lower"))
         ... except ft.UserCodeError as error:
         ...     print(repr(error.__cause__))
         ZeroDivisionError('division by zero')

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from fairtrial.core.errors import InputError
-from fairtrial.core.vocabulary import EngineName, ProtocolName, Tuning, require_one_of
+from fairtrial.core.vocabulary import EngineName, Equal, Goal, ProtocolName, Tuning, require_one_of
 
 _MOST_SEEDS = 100_000
 _MOST_WORKERS = 1024
@@ -32,8 +32,8 @@ class RunOptions:
     seeds: Annotated[
         int | Literal["auto"] | None,
         Help(
-            "The number of paired seeds: by default 16, or 8 under adaptive tuning and v1. auto "
-            "stops at 8, 16, 24 or 32, and uses stricter thresholds.",
+            "The paired seeds. Per-seed tuning takes 16 by default; auto stops it at 8, 16, 24 or "
+            "32. Adaptive tuning stops as soon as it knows, and takes at most this many.",
             "N|auto",
         ),
     ] = None
@@ -45,24 +45,36 @@ class RunOptions:
         Tuning | None,
         Help(
             "The tuning strategy. adaptive needs the fewest runs, and is the default with a "
-            "budget, on slow tracks, and for three or more tuned hyperparameters; otherwise it is "
-            "per-seed. The p-values of pilot and once leave out the luck of tuning."
+            "budget, on slow tracks, and for three or more tuned hyperparameters. Otherwise it is "
+            "per-seed, which finds smaller gains."
         ),
     ] = None
-    all_seeds: Annotated[
+    baseline_tuned: Annotated[
         bool,
         Help(
-            "Under adaptive tuning, never stop early, and search the idea as widely as the "
-            "baseline. Only then can the outcome be worse or equivalent."
+            "You have tuned the baseline already: run it at its fixed values and at the centre of "
+            "its ranges. The verdict says so."
         ),
+    ] = False
+    all_seeds: Annotated[
+        bool,
+        Help("Under adaptive tuning, never stop early: run 8 seeds, or --seeds, and test once."),
     ] = False
     budget: Annotated[
         int | str | None,
         Help(
-            "A number of runs or a time, such as 200 or 10h. It buys as many seeds as fit.",
+            "The most runs or time to spend, such as 200 or 10h. Less gives a wider interval.",
             "RUNS|TIME",
         ),
     ] = None
+    goal: Annotated[
+        Goal,
+        Help("no-worse suits a simplification or a speed-up: it must lose less than the margin."),
+    ] = "better"
+    equal: Annotated[
+        Equal,
+        Help("What both arms must get equally. time suits scripts that train for a fixed time."),
+    ] = "steps"
     engine: Annotated[
         EngineName,
         Help(
@@ -172,6 +184,8 @@ class RunOptions:
     def __post_init__(self) -> None:
         require_one_of("protocol", self.protocol, ProtocolName)
         require_one_of("engine", self.engine, EngineName)
+        require_one_of("goal", self.goal, Goal)
+        require_one_of("equal", self.equal, Equal)
         if self.tuning is not None:
             require_one_of("tuning", self.tuning, Tuning)
         if self.seeds not in (None, "auto") and not is_whole(self.seeds, 1, _MOST_SEEDS):
@@ -179,9 +193,10 @@ class RunOptions:
                 f'seeds must be "auto" or a whole number from 1 to {_MOST_SEEDS:,}, '
                 f"got {self.seeds!r}."
             )
-        if self.protocol == "v1" and (self.tuning or self.budget or self.seeds == "auto"):
+        fair_only = (self.tuning, self.budget, self.seeds == "auto", self.goal != "better")
+        if self.protocol == "v1" and any(fair_only):
             raise InputError(
-                "Protocol v1 has a fixed design: no tuning, budget or automatic seeds."
+                "Protocol v1 has a fixed design: no tuning, budget, goal or automatic seeds."
             )
         if self.fresh and self.keep_runs:
             raise InputError("fresh deletes the runs that keep_runs would keep. Choose one.")

@@ -47,6 +47,20 @@ _ARRIVAL = any_of("to|until|till|reach(?:ed)?|hit|target|threshold|first|best")
 _A_COUNT = any_of(f"(?:{_COUNT})s?")
 _MAY_COUNT = re.compile(rf"^(?:step|iter|iteration) |\b(?:{_COUNT})s\b|\d\d\b")
 
+WORK_UNITS = {
+    "steps": "step|iter|iteration|update|timestep",
+    "epochs": "epoch",
+    "tokens": "token",
+    "samples": "sample|example|frame",
+}
+_WORK = {
+    unit: any_of(
+        "(?:(?:trainer|train|training|time|global|total|num|n|env|optimizer|consumed|input) )*"
+        f"(?:{names})s?(?: (?:total|seen|so far|num))?"
+    )
+    for unit, names in WORK_UNITS.items()
+}
+
 
 def words(name: str) -> list[str]:
     return _WORD.findall(_CAMEL_HUMP.sub(" ", name).casefold())
@@ -76,6 +90,16 @@ def is_length(name: str) -> bool:
 
 def is_batch_size(name: str) -> bool:
     return any(map(_BATCH_SIZE.fullmatch, (plain(name), _own_name(name))))
+
+
+def work_counters(names: Iterable[str]) -> dict[str, str]:
+    """For each of `WORK_UNITS`, the name that counts it. `step` goes before a planned `steps`."""
+    ordered = sorted(names, key=lambda name: plain(name).endswith("s"))
+    return {
+        unit: name
+        for unit, pattern in _WORK.items()
+        if (name := next((it for it in ordered if pattern.fullmatch(plain(it))), None))
+    }
 
 
 def learning_rate_key(keys: Iterable[str]) -> str | None:

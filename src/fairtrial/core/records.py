@@ -121,3 +121,15 @@ def mean_logged(records: Sequence[RunRecord]) -> dict[str, float]:
             if key not in ("val", "test"):  # an arm that trains itself logs its scores too
                 means.setdefault(key, []).append(series.mean)
     return {key: sum(values) / len(values) for key, values in means.items()}
+
+
+def mean_of(records: Sequence[RunRecord], name: str) -> float | None:
+    """The mean of one field of the records, unless some record lacks it."""
+    values = [getattr(record, name) for record in records]
+    return None if not values or None in values else sum(values) / len(values)
+
+
+def never_acted(records: Sequence[RunRecord]) -> bool:
+    """Whether the runs log `acted`, and never as true."""
+    acted = [record.logged["acted"] for record in records if "acted" in record.logged]
+    return bool(acted) and not any(series.max for series in acted)

@@ -32,8 +32,8 @@ class Trial:
             those of the idea's space. It is tuned again, and compared with the whole idea.
         guards: Further metrics that must not get worse. Otherwise the idea cannot win.
         margin: The smallest effect that matters, as a fraction of the baseline's mean.
-        direction: Whether `"lower"` or `"higher"` is better, for `train` and `command` arms. By
-            default, what the name of a command's score implies, and otherwise lower.
+        direction: Whether `"lower"` or `"higher"` is better, for `train` and `command` arms. It
+            is needed unless the name of a command's score says so, as `val_loss` does.
         allow: Codes of blocking findings that you accept on purpose.
         protect: For arms with a `ref`: files and folders, such as the evaluation code, that the
             idea may not change.

@@ -1,22 +1,27 @@
 """The allowed values of options and result fields, as `Literal` types."""
 
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from fairtrial.core.errors import unknown
-from fairtrial.core.strategy_names import STRATEGIES
 
 Direction = Literal["lower", "higher"]
 Side = Literal["baseline", "idea"]
-Outcome = Literal["better", "worse", "equivalent", "inconclusive", "invalid"]
+Outcome = Literal["better", "no_worse", "worse", "equivalent", "inconclusive", "invalid"]
+Next = Literal["keep", "drop", "fix", "more_runs"]
+Goal = Literal["better", "no-worse"]
+Equal = Literal["steps", "time"]
 Severity = Literal["invalid", "blocks", "warning"]
 ProtocolName = Literal["fair", "v1"]
 Task = Literal["regression", "classification"]
 EngineName = Literal["auto", "batched", "loop"]
 
-if TYPE_CHECKING:
-    Tuning = str
-else:
-    Tuning = Literal[tuple(STRATEGIES)]
+Tuning = Literal["per-seed", "adaptive"]
+
+BOTH: tuple[Side, Side] = ("baseline", "idea")
+
+
+def other(side: Side) -> Side:
+    return "idea" if side == "baseline" else "baseline"
 
 
 def require_one_of(kind: str, value: object, words: Any) -> None:

@@ -22,7 +22,13 @@ from fairtrial.execution.local import LocalWorkers
 from fairtrial.execution.registry import chosen_executor
 from fairtrial.execution.replies import Outcome, Unshippable
 from fairtrial.execution.shipping import Shipper
-from fairtrial.execution.worker_count import WorkerEstimate, cores, most_workers, state_of
+from fairtrial.execution.worker_count import (
+    START_SECONDS,
+    WorkerEstimate,
+    cores,
+    most_workers,
+    state_of,
+)
 from fairtrial.training.backend import Backend, Job
 from fairtrial.training.inputs.hook import unwatched
 from fairtrial.training.inputs.watch import EVER_READ
@@ -63,6 +69,16 @@ class Dispatcher:
         self._warming, self._width = [], 1
         if executor is not None:
             executor.close()
+
+    @property
+    def width(self) -> int:
+        """How many packs train at once on this machine."""
+        return self._options.workers or self._width
+
+    def expect(self, job: Job, seconds: float) -> None:
+        """An estimate from a short run is rough, so only a slow job's counts."""
+        if seconds > 2 * START_SECONDS:
+            self._estimate.note(job, seconds)
 
     def admit(self, job: Job, backend: Backend) -> None:
         """Call it before the backend is asked anything, since it may then rehearse."""

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from fairtrial.core.param_names import is_length
-from fairtrial.core.records import RunRecord
-from fairtrial.core.vocabulary import Side, loss_sign
+from fairtrial.core.vocabulary import BOTH, Side, loss_sign
 from fairtrial.experiment.evidence import Evidence
 from fairtrial.report.across import speedup_sentence, trend_sentence
 from fairtrial.result.across import Across, AcrossPoint, Interval, Speedup
-from fairtrial.verdict.codes import BOTH
-from fairtrial.verdict.judge import Judgement
+from fairtrial.verdict.assess import Judgement
+from fairtrial.verdict.codes import code_of
 from fairtrial.verdict.stats.permutation import Floats
 from fairtrial.verdict.stats.power import fewest_pairs, paired_error, t_quantile
 from fairtrial.verdict.stats.speedup import Match, matching_lengths
@@ -24,14 +23,13 @@ _FAIR_SCORES = ("guard_failed", "within_tuning_noise", "not_replicated")
 
 
 def summarize(key: str, values: Sequence[Any], gathered: Sequence[Evidence]) -> Across:
-    setup, judgements = gathered[0].setup, [it.judgement() for it in gathered]
+    setup, judgements = gathered[0].setup, [it.judgement for it in gathered]
     sign, alpha = loss_sign(setup.criteria.direction), setup.criteria.alpha
-    seeds = min(len(it.contest.tuned.seeds) for it in gathered)
+    seeds = min(len(it.table.idea.scores) for it in gathered)
     baseline, idea = (
-        sign * np.array([it.contest.selections[side].test[:seeds] for it in gathered])
-        for side in BOTH
+        sign * np.array([it.table.arms[side].scores[:seeds] for it in gathered]) for side in BOTH
     )
-    leaders = {_leader(it) for it in judgements}
+    leaders = {it.difference.leader for it in judgements}
     leader = next((side for side in BOTH[::-1] if side in leaders), None)
     across = Across(
         key=key,
@@ -69,17 +67,12 @@ def summarize(key: str, values: Sequence[Any], gathered: Sequence[Evidence]) -> 
     return across.model_copy(update={"verdict": " ".join(sentences)})
 
 
-def _leader(judgement: Judgement) -> Side | None:
-    is_noise = any(it.code == "within_tuning_noise" and not it.allowed for it in judgement.findings)
-    return None if is_noise else judgement.leader
-
-
 def _unfair_scores(key: str, values: Sequence[Any], judgements: Sequence[Judgement]) -> str | None:
     """An arm that is badly tuned at one value would pass for a trend."""
     for value, judgement in zip(values, judgements, strict=True):
         for item in judgement.findings:
             if item.severity != "warning" and not item.allowed and item.code not in _FAIR_SCORES:
-                return f"the trial at {key}={value} has the finding {item.code}"
+                return f"the trial at {key}={value} is in doubt, since {code_of(item).reason}"
     return None
 
 
@@ -88,7 +81,7 @@ def _point(value: Any, evidence: Evidence, judgement: Judgement) -> AcrossPoint:
     delta = math.nan if comparison.delta_mean is None else comparison.delta_mean
     low, high = sorted(-sign * end for end in comparison.ci or (math.nan, math.nan))
     with np.errstate(all="ignore"):
-        baseline, idea = (evidence.contest.selections[side].test.mean() for side in BOTH)
+        baseline, idea = (evidence.table.arms[side].scores.mean() for side in BOTH)
     return AcrossPoint(
         value=value,
         outcome=judgement.outcome,
@@ -152,17 +145,14 @@ def _with_speedups(
 def _timings(gathered: Sequence[Evidence]) -> Floats:
     """A typical, a fast and a slow run's seconds, for each arm at each length.
 
-    Runs that shared a batch have no time of their own, which leaves the two that were timed alone.
+    Runs that shared a batch have no time of their own, which leaves one that was timed alone.
     """
-    arms = [[it.contest.arms[side] for it in gathered] for side in BOTH]
-    scored = [record for row in arms for arm in row for record in arm.records]
-    is_batched = any(record.engine == "batched" for record in scored)
-    quantiles = [0, 0, 1] if is_batched else [0.5, 0.2, 0.8]
 
-    def spread(records: Sequence[RunRecord]) -> Floats:
-        return np.quantile(np.array([it.seconds for it in records], dtype=float), quantiles)
+    def spread(evidence: Evidence, side: Side) -> Floats:
+        seconds = evidence.table.arms[side].seconds or [math.nan]
+        return np.quantile(np.array(seconds, dtype=float), [0.5, 0.2, 0.8])
 
-    times = [[spread(it.repeats if is_batched else it.records) for it in row] for row in arms]
+    times = [[spread(it, side) for it in gathered] for side in BOTH]
     return np.transpose(times, (0, 2, 1))
 
 

@@ -15,13 +15,13 @@ from fairtrial.experiment.across import Repeats
 from fairtrial.experiment.conclusion import conclude
 from fairtrial.experiment.confirm import replicated
 from fairtrial.experiment.evidence import Evidence
-from fairtrial.experiment.expected_runs import expected_runs
 from fairtrial.experiment.fallback import fall_back, release_device_memory
 from fairtrial.experiment.files import prepare_folder, progress_file, write_page, write_result
 from fairtrial.experiment.ledger.entry import Entry
 from fairtrial.experiment.ledger.terms import on_ledgers_terms
 from fairtrial.experiment.options import CheckedOptions, keywords_of
 from fairtrial.experiment.plan import Setup, set_up
+from fairtrial.experiment.quote import quote
 from fairtrial.experiment.revisions.setups import checked_out
 from fairtrial.experiment.runner import Runner
 from fairtrial.experiment.stages import gather
@@ -30,7 +30,6 @@ from fairtrial.report.progress import Progress
 from fairtrial.report.prose import track_label
 from fairtrial.result.result import Result
 from fairtrial.training.device_memory import OutOfDeviceMemory
-from fairtrial.tuning.budget import Budget
 from fairtrial.verdict.stats.multiplicity import holm_thresholds
 
 
@@ -58,7 +57,7 @@ def run(trial: Trial, **options: Any) -> Result:
         ...     noise = random.Random(seed)
         ...     return {"val": cfg["loss"] + noise.random(), "test": cfg["loss"] + noise.random()}
         >>> baseline = ft.Arm(train=train, space={"loss": 2.0})
-        >>> trial = ft.Trial(baseline=baseline, idea=ft.Arm(space={"loss": 1.0}))
+        >>> trial = ft.Trial(baseline=baseline, idea=ft.Arm(space={"loss": 1.0}), direction="lower")
         >>> ft.run(trial, seeds=8).outcome
         'better'
     """
@@ -89,7 +88,7 @@ def run_all(trials: Sequence[Trial], **options: Any) -> list[Result]:
         ...     return {"val": cfg["loss"] + noise.random(), "test": cfg["loss"] + noise.random()}
         >>> baseline = ft.Arm(train=train, space={"loss": 2.0})
         >>> ideas = [ft.Arm(space={"loss": loss}) for loss in (1.0, 3.0)]
-        >>> trials = [ft.Trial(baseline=baseline, idea=idea) for idea in ideas]
+        >>> trials = [ft.Trial(baseline=baseline, idea=it, direction="lower") for it in ideas]
         >>> [result.outcome for result in ft.run_all(trials, seeds=8)]
         ['better', 'worse']
     """
@@ -109,7 +108,9 @@ def conduct(trials: Sequence[Trial], options: CheckedOptions, how_to_run: str) -
         trials = repeats.trials(trials, options)
     if options.ledger is not None:
         options = on_ledgers_terms(options)
-    setups = [set_up(trial, options) for trial in trials]
+    # A ledger's own thresholds replace Holm's.
+    together = len(trials) if options.ledger is None else 1
+    setups = [set_up(trial, options, together) for trial in trials]
     if options.out is not None:
         prepare_folder(Path(options.out))
     store = options.out if options.store is None else options.store
@@ -129,9 +130,8 @@ def conduct(trials: Sequence[Trial], options: CheckedOptions, how_to_run: str) -
 
 
 def _attempt(setup: Setup, options: CheckedOptions, how_to_run: str) -> Result:
-    """One trial of a ledger, whose own thresholds replace Holm's."""
     with Entry(setup, options, how_to_run) as entry:
-        (evidence,) = _run_together([setup], entry.options, how_to_run, entry)
+        (evidence,) = _run_together([entry.setup], options, how_to_run, entry)
         result = conclude(evidence, how_to_run)
         entry.finish(evidence, result)
         return result
@@ -161,10 +161,6 @@ def _gather_all(
     store: Store | None,
     entry: Entry | None,
 ) -> list[Evidence]:
-    budget = None
-    if options.budget is not None:
-        budget = Budget.parse(options.budget) * (1 / len(setups) / (1 + options.confirm))
-    strictest = options.alpha / len(setups)
     if store:
         for job in (job for setup in setups for job in setup.jobs.values()):
             store.admit(job)
@@ -173,19 +169,17 @@ def _gather_all(
         gathered = []
         for number, setup in enumerate(setups, 1):
             title = f"Trial {number} of {len(setups)}" if len(setups) > 1 else ""
-            progress.start_part(title, expected_runs(setup, options, len(setups)))
-            gathered.append(gather(setup, runner, options, budget, strictest))
-        # Automatic seeds need their threshold in order to stop, so they keep Bonferroni's.
-        if options.seeds != "auto":
-            p_values = [evidence.contest.p_value for evidence in gathered]
-            thresholds = holm_thresholds(p_values, options.alpha)
-            gathered = [it.at_threshold(at) for it, at in zip(gathered, thresholds, strict=True)]
+            progress.start_part(title, quote(setup).runs)
+            gathered.append(gather(setup, runner))
+        p_values = [evidence.judgement.difference.p_value for evidence in gathered]
+        thresholds = holm_thresholds(p_values, options.alpha)
+        gathered = [it.at_threshold(at) for it, at in zip(gathered, thresholds, strict=True)]
         if entry:
-            gathered = [entry.confirmed(evidence, runner) for evidence in gathered]
+            gathered = [entry.confirmed(evidence) for evidence in gathered]
         elif options.confirm:
             if len(setups) > 1:
                 progress.start_part("", None)
-            gathered = [replicated(evidence, runner, budget) for evidence in gathered]
+            gathered = [replicated(evidence) for evidence in gathered]
     return gathered
 
 

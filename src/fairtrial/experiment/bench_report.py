@@ -2,67 +2,62 @@
 
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
 
+from fairtrial.core.arm import Output
 from fairtrial.core.catalogue import TRACKS
-from fairtrial.core.records import RunRecord
-from fairtrial.core.space import fixed_values, tuned_keys
-from fairtrial.core.vocabulary import Side, loss_sign
+from fairtrial.core.records import RunRecord, mean_logged, mean_of
+from fairtrial.core.space import fixed_values, number_in, tuned_keys
+from fairtrial.core.vocabulary import BOTH, Direction, Side, loss_sign
 from fairtrial.experiment.ablations import judge_ablations
 from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.plan import Setup
+from fairtrial.experiment.quote import quote
 from fairtrial.result.bench_report import (
     AblationReport,
-    BaselineReport,
+    ArmReport,
     BenchReport,
-    Cfg,
     ControlReport,
+    Cost,
     CustomTrack,
-    IdeaReport,
     MechanismSignature,
     ProtocolNotes,
     Scores,
     SweepPoint,
 )
 from fairtrial.result.comparison import Comparison
-from fairtrial.training.external.scores import SPLIT_WORD
-from fairtrial.tuning.one_score import CHOOSING_OFFSET
-from fairtrial.tuning.sweep import Sweep
-from fairtrial.tuning.tuned import Tuned
+from fairtrial.training.external.scores import metric_names
+from fairtrial.tuning.budget import Budget
 from fairtrial.verdict import v1
-from fairtrial.verdict.codes import BOTH
-from fairtrial.verdict.judge import Judgement
 from fairtrial.verdict.stats.power import resplit_widening, unseen_failure_rate
+from fairtrial.verdict.table import ArmRuns, Search, SearchPoint
 
 
-def bench_report(evidence: Evidence, judgement: Judgement, *, win: bool) -> BenchReport:
-    setup, contest = evidence.setup, evidence.contest
-    tuned, custom = contest.tuned, _custom_track(setup)
+def bench_report(evidence: Evidence, *, win: bool) -> BenchReport:
+    setup, table, judgement = evidence.setup, evidence.table, evidence.judgement
+    custom = _custom_track(setup)
     prefix = "custom_" if custom else ""
-    if not custom and evidence.design.protocol == "v1":
+    if not custom and setup.protocol == "v1":
         custom = _unknown_to_v1(setup)
-    parameters = {side: evidence.costs[side].parameters for side in BOTH}
+    val_metric, metric = _metric_names(setup)
+    val_direction, costs = setup.strategy.val_direction, {it: _cost(evidence, it) for it in BOTH}
     return BenchReport(
         track=prefix + setup.track.name if setup.track else "external",
         model=name_of(setup.jobs["baseline"].arm.model or "external"),
-        metric=setup.track.metric_name if setup.track else _score_name(setup),
+        metric=metric,
         metric_direction="lower is better"
         if setup.criteria.direction == "lower"
         else "higher is better",
-        n_seeds=len(tuned.seeds),
-        baseline=BaselineReport(
-            **_choices(evidence, "baseline"),
-            sweep=_sweep(tuned.full_sweep("baseline")),
-            full=_scores(contest.selections["baseline"].test),
-        ),
-        idea=IdeaReport(
-            **_choices(evidence, "idea"), **dict(_scores(contest.selections["idea"].test))
-        ),
-        idea_sweep=_sweep(tuned.full_sweep("idea")),
+        validation_metric=None if val_metric == metric else (val_metric, val_direction),
+        n_seeds=len(table.idea.scores),
+        arms={side: _arm(table.arms[side], val_direction) for side in BOTH},
         comparison=judgement.comparison.model_copy(update={"system_worked": win}),
         findings=judgement.findings,
         mechanism_signature=MechanismSignature(
@@ -75,36 +70,42 @@ def bench_report(evidence: Evidence, judgement: Judgement, *, win: bool) -> Benc
             **evidence.figures,
         ),
         controls={
-            role: ControlReport(
-                best_cfg=_best_cfg(control, role), **dict(_scores(control.selections[role].test))
-            )
-            for role, control in evidence.controls.items()
+            role: ControlReport(best_cfg=_plain(dict(arm.cfg)), **dict(_scores(arm.scores)))
+            for role, arm in evidence.controls.items()
         },
-        guards=evidence.guards,
+        guards=list(judgement.guards),
         ablations=_ablations(evidence),
-        replication=evidence.replication,
-        reference=evidence.reference,
+        replication=table.replication,
+        reference=table.reference,
         custom_track=custom,
         track_choice=setup.trial.track_choice,
         recipes={
-            side: dict(recipe) for side in BOTH if (recipe := contest.arms[side].repeats[-1].recipe)
+            side: dict(evidence.timed[side].recipe) for side in BOTH if side in evidence.timed
         },
-        split_sizes=_split_sizes(setup, tuned.seeds[0]),
+        split_sizes=_split_sizes(setup, setup.strategy.first_seed),
         parameter_counts={
-            side: None if it is None else round(it) for side, it in parameters.items()
+            side: None if it.parameters is None else round(it.parameters)
+            for side, it in costs.items()
         },
-        cost=dict(evidence.costs),
-        logged={side: dict(values) for side, values in evidence.logged.items()},
-        further_metrics={side: _further_metrics(contest.arms[side].records) for side in BOTH},
-        protocol_notes=_notes(evidence, judgement.comparison),
+        cost=costs,
+        logged={
+            side: {
+                **mean_logged(evidence.probed.get(side, ())),
+                **mean_logged(table.arms[side].records),
+            }
+            for side in BOTH
+        },
+        further_metrics={side: _further_metrics(table.arms[side].records) for side in BOTH},
+        protocol_notes=_notes(evidence),
     )
 
 
-def _score_name(setup: Setup) -> str:
-    """For revisions, the metric's name without its split: `loss` for `val_loss`."""
-    output = setup.jobs["baseline"].arm.output
-    name = SPLIT_WORD.sub("", output.val, count=1).strip("_/-. ") if setup.change and output else ""
-    return name or "score"
+def _metric_names(setup: Setup) -> tuple[str, str]:
+    """Of the validation and the test score. Only revisions, and two metrics, get their names."""
+    if setup.track:
+        return setup.track.metric_name, setup.track.metric_name
+    val, test = metric_names(setup.jobs["baseline"].arm.output or Output())
+    return (val, test) if setup.change or val != test else ("score", "score")
 
 
 def name_of(value: object) -> str:
@@ -112,35 +113,36 @@ def name_of(value: object) -> str:
     return name if name and name != "<lambda>" else "custom"
 
 
-def _notes(evidence: Evidence, comparison: Comparison) -> ProtocolNotes:
-    runs, contest = evidence.runs, evidence.contest
-    tuned, criteria = contest.tuned, contest.criteria
-    spaces = evidence.setup.spaces
+def _notes(evidence: Evidence) -> ProtocolNotes:
+    runs, setup, table = evidence.runs, evidence.setup, evidence.table
+    criteria, seeds = evidence.strategy.criteria, list(table.seeds or ())
+    searches = {side: table.arms[side].search or Search() for side in BOTH}
+    spaces = {side: table.arms[side].space or {} for side in BOTH}
+    if table.tuning == "none":
+        spaces = {side: table.arms[side].cfg for side in BOTH}
+    strategy = replace(setup.strategy, has_budget=False)
+    without_budget = replace(setup, budget=Budget(), strategy=strategy)
+    is_cut_short = any(it.cut_short for it in searches.values()) or table.unfinished
     return ProtocolNotes(
-        protocol=evidence.design.protocol,
-        tuning=tuned.strategy_name,
-        selection=v1.selection(evidence.design.protocol),
+        protocol=setup.protocol,
+        tuning=table.tuning or "none",
+        baseline_tuned=table.baseline.declared_tuned,
+        goal=criteria.goal,
+        equal=criteria.equal,
+        selection="test" if setup.protocol == "v1" else "validation",
         alpha=criteria.alpha,
         margin=criteria.margin,
         allow=list(criteria.allow),
-        paired_seeds=list(tuned.seeds),
-        tuning_seeds={
-            side: [seed + CHOOSING_OFFSET * tuned.one_score for seed in tuned.sweeps[side].seeds]
-            for side in BOTH
-        },
-        trials={side: tuned.full_sweep(side).configurations for side in BOTH},
-        tuned={side: tuned_keys(spaces[side]) for side in BOTH},
-        fixed={side: _plain(fixed_values(spaces[side])) for side in BOTH},
-        frozen=_plain(dict(tuned.frozen.values) if tuned.frozen else {}),
-        allowance={
-            side: contest.noise.allowance(side)
-            for side in BOTH
-            if side == "baseline" or not tuned.favours_baseline
-        },
-        only_better=tuned.favours_baseline,
-        one_score=tuned.one_score,
-        runs_needed=contest.runs_needed,
-        topped_up=contest.topped_up,
+        paired_seeds=seeds,
+        tuning_seeds={side: list(it.tuning_seeds) for side, it in searches.items()},
+        trials={side: it.configurations or len(it.points) or 1 for side, it in searches.items()},
+        tuned={side: tuned_keys(space) for side, space in spaces.items()},
+        fixed={side: _plain(fixed_values(space)) for side, space in spaces.items()},
+        allowance=evidence.judgement.comparison.allowance,
+        one_score=table.one_score,
+        runs_needed=max(1, quote(without_budget).runs - runs.count) if is_cut_short else None,
+        topped_up=next((side for side in BOTH if searches[side].topped_up), None),
+        short_runs=runs.short_count,
         runs=runs.count,
         stored_runs=runs.stored_count,
         kept_runs=runs.kept_count,
@@ -148,8 +150,8 @@ def _notes(evidence: Evidence, comparison: Comparison) -> ProtocolNotes:
         engines=runs.engines,
         fallback=evidence.setup.fallback,
         device=evidence.setup.jobs["baseline"].device,
-        resplit_ci=_resplit_ci(evidence.setup, tuned.seeds, comparison),
-        unseen_failure_rate=unseen_failure_rate(len(tuned.seeds)),
+        resplit_ci=_resplit_ci(setup, seeds, evidence.judgement.comparison),
+        unseen_failure_rate=unseen_failure_rate(len(seeds)),
     )
 
 
@@ -157,9 +159,9 @@ def _ablations(evidence: Evidence) -> dict[str, AblationReport]:
     return {
         name: AblationReport(
             overrides=_plain(dict(evidence.setup.trial.ablations[name])),
-            best_cfg=_best_cfg(evidence.ablations[name].tuned, "baseline"),
-            **dict(_scores(evidence.ablations[name].selections["baseline"].test)),
-            whole=_scores(evidence.ablations[name].selections["idea"].test),
+            best_cfg=_plain(dict(evidence.ablations[name].baseline.cfg)),
+            **dict(_scores(evidence.ablations[name].baseline.scores)),
+            whole=_scores(evidence.ablations[name].idea.scores),
             **judged._asdict(),
         )
         for name, judged in judge_ablations(evidence).items()
@@ -212,40 +214,64 @@ def _unknown_to_v1(setup: Setup) -> CustomTrack | None:
     return CustomTrack(name=name, file=f"{name}.py", domain=setup.track.domain)
 
 
-def _choices(evidence: Evidence, side: Side) -> dict[str, Any]:
-    tuned = evidence.contest.tuned
-    chosen = zip(evidence.contest.selections[side].points, tuned.seeds, strict=True)
-    grid = tuned.sweeps[side].grid
-    return {
-        "best_cfg": _best_cfg(tuned, side),
-        "per_seed_cfg": [
-            _plain(grid.cfg(point, seed) | ({"draw": point.draw} if point.draw else {}))
-            for point, seed in chosen
+def _arm(arm: ArmRuns, val_direction: Direction) -> ArmReport:
+    points = arm.search.points if arm.search else ()
+    scored = {it.seed: (it.val, it.test) for it in arm.records}
+    return ArmReport(
+        **dict(_scores(arm.scores)),
+        best_cfg=_plain(dict(arm.cfg)),
+        per_seed_cfg=[
+            _plain({**it.cfg, **({"draw": it.request.draw} if it.request.draw else {})})
+            for it in arm.records
         ],
-    }
+        sweep=_sweep(points or [SearchPoint(arm.cfg, scored)], loss_sign(val_direction)),
+    )
 
 
-def _best_cfg(tuned: Tuned, role: str) -> Cfg:
-    sweep = tuned.sweeps[role]
-    best: Cfg = _plain(sweep.grid.cfg(sweep.points[tuned.best[role]]))
-    return best
-
-
-def _sweep(sweep: Sweep) -> list[SweepPoint]:
-    sign = loss_sign(sweep.direction)
-    order = sorted(range(len(sweep.points)), key=lambda row: sweep.points[row][::-1])
-    return [
+def _sweep(points: Sequence[SearchPoint], sign: int) -> list[SweepPoint]:
+    """Where seeds ran different points, each seed's scores are first levelled with the first's."""
+    losses = [
+        {
+            seed: sign * val if math.isfinite(val) else math.inf
+            for seed, (val, _) in it.scores.items()
+        }
+        for it in points
+    ]
+    first, offsets = next(iter(losses[0])), defaultdict(float)
+    if any(len(row) != len(losses[0]) for row in losses):
+        for seed in {seed for row in losses for seed in row}:
+            gaps = (row[seed] - row[first] for row in losses if seed in row and first in row)
+            offsets[seed] = median([gap for gap in gaps if math.isfinite(gap)] or [0.0])
+        centre = median(offsets.values())
+        offsets.update({seed: offset - centre for seed, offset in offsets.items()})
+    found = [
         SweepPoint(
-            cfg=_plain(sweep.grid.cfg(sweep.points[row])),
+            cfg=_plain(dict(point.cfg)),
             mean=_summary(np.mean, test),
-            val_median=sign * sweep.median_badness(row),
+            val_median=sign * median(loss - offsets[seed] for seed, loss in row.items()),
             seeds=len(test),
             diverged=int((~np.isfinite(test)).sum()),
-            draw=sweep.points[row].draw,
+            draw=point.draw,
         )
-        for row in order
-        for test in [sweep.test[row, sweep.seeds_that_ran(row)]]
+        for point, row in zip(points, losses, strict=True)
+        for test in [np.array([test for _, test in point.scores.values()])]
     ]
+    return sorted(found, key=lambda it: (it.draw, [number_in(v) or 0 for v in it.cfg.values()]))
+
+
+def _cost(evidence: Evidence, side: Side) -> Cost:
+    arm = evidence.table.arms[side]
+    records, timed = arm.records, evidence.timed.get(side, arm.records[0])
+    # The fastest run leaves out warm-up, and other work on the machine.
+    seconds, samples = min(arm.seconds, default=None), timed.samples
+    return Cost(
+        parameters=mean_of(records, "parameters"),
+        samples=mean_of(records, "samples"),
+        gradient_evaluations=mean_of(records, "gradient_evaluations"),
+        seconds=seconds,
+        samples_per_second=samples / seconds if samples and seconds else None,
+        peak_memory_bytes=timed.peak_memory_bytes,
+    )
 
 
 def _further_metrics(records: Sequence[RunRecord]) -> dict[str, Scores]:

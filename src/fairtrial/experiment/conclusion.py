@@ -5,57 +5,69 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 
+import numpy as np
+
 from fairtrial.core.arm import Arm
-from fairtrial.core.space import tunes_anything
+from fairtrial.core.records import RunRecord
+from fairtrial.core.vocabulary import BOTH
 from fairtrial.experiment.bench_report import bench_report, name_of
-from fairtrial.experiment.evidence import Evidence, validation_curves
+from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.git import git_commit
 from fairtrial.experiment.plan import Setup
 from fairtrial.report.change import revision_name
-from fairtrial.report.prose import limitations, metrics
+from fairtrial.report.prose import limitations, metrics, what_was_tuned
 from fairtrial.report.sentences import verdict_sentence
 from fairtrial.result.comparison import Finding
-from fairtrial.result.result import Result
+from fairtrial.result.result import LearningCurve, Result
 from fairtrial.training.numerics import hardware
 from fairtrial.verdict import v1
 
-_NOT_TUNED = ("untuned_baseline", "grid_edge", "sampled_grid")
+_NOT_TUNED = ("untuned_baseline", "grid_edge", "sampled_grid", "budget_spent")
 _PENALTIES = {"invalid": 9, "blocks": 3, "warning": 1}
 
 
 def conclude(evidence: Evidence, how_to_run: str) -> Result:
-    judgement, setup = evidence.judgement(), evidence.setup
-    win = v1.worked(evidence.design.protocol, judgement)
-    report = bench_report(evidence, judgement, win=win)
-    confirmed, notes = report.mechanism_signature.confirmed, report.protocol_notes
+    judgement, setup, table = evidence.judgement, evidence.setup, evidence.table
+    is_tested = len(evidence.predictions) == len(setup.trial.predictions)
+    is_refuted = any(it.tested and not it.confirmed for it in evidence.predictions)
+    confirmed: bool | None = bool(evidence.predictions) and not is_refuted
+    if not is_refuted and not (is_tested and all(it.tested for it in evidence.predictions)):
+        confirmed = None
+    v1_keys = v1.keys(judgement, setup.protocol, confirmed)
+    report = bench_report(evidence, win=v1_keys["worked"])
+    notes = report.protocol_notes
     is_tuned = notes.selection == "validation" and notes.tuning != "none"
     is_tuned &= not any(it.code in _NOT_TUNED for it in judgement.findings)
-    opponent = "the tuned baseline" if is_tuned else "the baseline"
-    is_single = setup.change and evidence.contest.arms["baseline"].records[0].single_score
-    metric = report.metric if is_single else f"test {report.metric}"
-    verdict = verdict_sentence(judgement, metric=metric, baseline=opponent)
-    if setup.change and not tunes_anything(setup.contest_spaces):
-        verdict += " The arms were compared as configured, with no tuning."
+    is_single = setup.change and table.baseline.records[0].single_score
+    verdict = verdict_sentence(
+        judgement,
+        metric=report.metric if is_single else f"test {report.metric}",
+        baseline="the tuned baseline" if is_tuned else "the baseline",
+        tuning=what_was_tuned(notes),
+    )
     return Result(
         name=idea_name(setup.trial.idea),
         outcome=judgement.outcome,
+        next="drop" if setup.is_attempt and judgement.next == "more_runs" else judgement.next,
         verdict=verdict,
         findings=judgement.findings,
-        worked=win,
         confidence=confidence(judgement.findings),
         metrics=metrics(report),
         limitations=limitations(report, setup.track.notes if setup.track else ()),
         how_to_run=how_to_run,
         files=[],
-        system_verdict=v1.system_verdict(win, confirmed),
-        practical_verdict=v1.practical_verdict(win, judgement.comparison.verdict),
-        mechanism_ok=1 if confirmed else 0,
-        system_judged=True,
         environment=_environment(setup),
-        learning_curves=dict(evidence.curves),
-        validation_curves=validation_curves(evidence, report.metric),
+        learning_curves={
+            side: curve for side in BOTH if (curve := _learning_curve(table.arms[side].records))
+        },
+        validation_curves={
+            side: curve
+            for side in BOTH
+            if (curve := _validation_curve(table.arms[side].records, report.metric))
+        },
         bench_report=report,
         change=setup.change,
+        **v1_keys,
     )
 
 
@@ -84,3 +96,32 @@ def _environment(setup: Setup) -> dict[str, str]:
         found["git_commit"] = commit
     loaded = [name for name in ("torch", "numpy") if name in sys.modules]
     return found | {name: str(sys.modules[name].__version__) for name in loaded}
+
+
+def _learning_curve(records: Sequence[RunRecord]) -> LearningCurve | None:
+    curves = [it.curve for it in records if it.curve and np.isfinite(it.curve).all()]
+    if not curves:
+        return None
+    low, median, high = np.quantile(curves, [0.25, 0.5, 0.75], axis=0).tolist()
+    measure = "reported curve" if records[0].engine == "external" else "training loss"
+    updates = [it.history[-1][0] for it in records if it.history and it.curve]
+    shares = np.arange(1, len(median) + 1) / len(median)
+    steps = (np.median(updates) * shares).tolist() if updates else None
+    return LearningCurve(measure=measure, steps=steps, low=low, median=median, high=high)
+
+
+def _validation_curve(records: Sequence[RunRecord], metric: str) -> LearningCurve | None:
+    points = max(len(record.history) for record in records)
+    histories = (it.history for it in records if len(it.history) == points)
+    whole = [history for history in histories if np.isfinite(history).all()]
+    if points < 2 or not whole:
+        return None
+    steps, scores = np.transpose(whole, (2, 0, 1))
+    low, median, high = np.quantile(scores, [0.25, 0.5, 0.75], axis=0).tolist()
+    return LearningCurve(
+        measure=f"validation {metric}",
+        steps=np.median(steps, axis=0).tolist(),
+        low=low,
+        median=median,
+        high=high,
+    )

@@ -1,158 +1,442 @@
-"""The controls stage: the extra runs that expose a false win, and each arm's measured cost."""
+"""The control runs, which add the rows that expose a false win to the run table.
+
+Before the search, a few runs look for mistakes that would waste it. On a track they are short. A
+short run can only clear an arm: what it suspects, whole runs must confirm. After the search, the
+trial's own runs serve where they can, and only a win pays for more.
+"""
 
 import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import count, islice
 
 import numpy as np
 
-from fairtrial.core.records import RunRequest
-from fairtrial.core.vocabulary import Side
-from fairtrial.experiment.contest import Contest
-from fairtrial.experiment.control_runs import ControlRuns
+from fairtrial.core.errors import UserCodeError
+from fairtrial.core.param_names import learning_rate_key
+from fairtrial.core.records import Cfg, RunRecord, RunRequest, never_acted
+from fairtrial.core.space import Choice, Range, tuned_keys
+from fairtrial.core.vocabulary import BOTH
 from fairtrial.experiment.data_checks import describe_data
-from fairtrial.experiment.trial_runs import TrialRuns, requests_for
-from fairtrial.result.bench_report import Cost
-from fairtrial.result.comparison import Finding
-from fairtrial.verdict.codes import BOTH, finding
-from fairtrial.verdict.description import ArmDescription, Arms
-from fairtrial.verdict.from_runs import mean_of, with_runs
+from fairtrial.experiment.plan import Setup
+from fairtrial.experiment.trial_runs import TrialRuns
+from fairtrial.tuning.budget import BudgetSpent
+from fairtrial.verdict.assess import Judgement
+from fairtrial.verdict.mechanism import roles_of, why_unmeasured
+from fairtrial.verdict.rules.controls import are_identical, differ
+from fairtrial.verdict.rules.scores import has_drifted
+from fairtrial.verdict.rules.work import with_work
+from fairtrial.verdict.table import ArmRuns, MatchedRuns, RunTable
 
-_SEEDS_TRIED = 3
+# Accuracies on two or three seeds can tie by chance.
+_SEEDS_THAT_DIFFER = 4
+
+Train = Callable[[str, RunRequest], RunRecord]
+
+
+def runs_before_search(setup: Setup) -> int:
+    """The whole runs that the controls usually take before the search, beyond its own."""
+    return int(setup.track is None and setup.trial.idea.off is not None)
+
+
+def runs_after_a_win(setup: Setup) -> int:
+    """The same after the search, for an idea that wins."""
+    has_off, has_own = setup.trial.idea.off is not None, bool(setup.own_tuned_keys)
+    is_shifted = setup.strategy.name == "per-seed" and bool(tuned_keys(setup.spaces["idea"]))
+    if setup.track is None:
+        return 2 + has_own * (1 + has_off) + 2 * is_shifted
+    return 2 * (setup.strategy.seeds_at_once > 1) + has_own + has_off
 
 
 class Controls:
-    def __init__(self, runs: TrialRuns, contest: Contest, *, equal_compute: bool) -> None:
-        self._runs, self._contest, self._equal_compute = runs, contest, equal_compute
-        tuned = contest.tuned
-        self._records = {
-            side: runs.records(
-                side, requests_for(tuned.sweeps[side].grid, contest.selections[side], tuned.seeds)
+    def __init__(self, runs: TrialRuns, *, always_short: bool = False) -> None:
+        """With `always_short`, even arms that train themselves run short, if they can."""
+        self._runs = runs
+        self._is_short = always_short or runs.setup.track is not None
+        self.first: dict[str, RunRecord] = {}
+        """Each arm's first run."""
+        self.unmeasured: list[str] = []
+        """Why predictions cannot be measured."""
+        self.timed: dict[str, RunRecord] = {}
+        """On a track: a scored run on the plain loop, with its recipe and a time of its own."""
+        self._off: list[MatchedRuns] = []
+        self._on: list[MatchedRuns] = []
+        self._is_idle = False
+
+    @property
+    def found_a_mistake(self) -> bool:
+        return self._is_idle or any(map(differ, self._off))
+
+    # Before the search
+
+    def before_search(self) -> None:
+        setup = self._runs.setup
+        named = (role for it in setup.trial.predictions for role in roles_of(it))
+        self._train_first(list(dict.fromkeys([*BOTH, *named])))
+        self.unmeasured = list(self._unmeasured_predictions())
+        self._stop_tuning_unread_keys()
+        if setup.trial.idea.off is not None:
+            self._off = [self._try_off_switch()]
+        if not any(map(differ, self._off)):
+            self._try_activity()
+
+    def first_request(self, role: str) -> RunRequest:
+        setup = self._runs.setup
+        return setup.strategy.first_run(setup.strategy.searched(setup.spaces)[role])
+
+    def cheap(self, role: str, request: RunRequest) -> RunRecord:
+        if self._is_short:
+            return self._runs.short(role, replace(request, repeat=request.repeat or 1, probed=True))
+        return self._whole(role, request)
+
+    def _whole(self, role: str, request: RunRequest) -> RunRecord:
+        """Batching changes rounding, so beside a batched arm, both train alone on the loop."""
+        engines = self._runs.engines
+        alone = any(it not in engines or engines[it].engine == "batched" for it in BOTH)
+        return self._runs.records(role, [replace(request, alone=alone)])[0]
+
+    def _train_first(self, roles: Sequence[str]) -> None:
+        orders = [(role, self.first_request(role)) for role in roles]
+        if self._is_short:
+            with suppress(UserCodeError):  # the code may count on a whole run's length
+                self.first = {role: self.cheap(role, request) for role, request in orders}
+                for role, request in orders:
+                    self._runs.expect_pace(role, request, self.first[role])
+                return
+        self._is_short = False
+        self.first = dict(zip(roles, self._runs.watch(orders), strict=True))
+
+    def _unmeasured_predictions(self) -> Iterator[str]:
+        for prediction in self._runs.setup.trial.predictions:
+            for role in roles_of(prediction):
+                if why_unmeasured(prediction, role, [self.first[role]]):
+                    request = self.first_request(role)
+                    cfg = {**request.cfg, **(prediction.at or {})}
+                    whole = self._whole(role, replace(request, cfg=cfg, probed=True))
+                    yield from filter(None, [why_unmeasured(prediction, role, [whole])])
+
+    def _stop_tuning_unread_keys(self) -> None:
+        """An arm with its own code may have no use for a key that it inherits."""
+        setup = self._runs.setup
+        for role, record in self.first.items():
+            own = setup.trial.arms[role].space or {}
+            suspects = [
+                key
+                for key in tuned_keys(setup.spaces[role])
+                if key in (record.unread or ()) and key not in own
+                if key not in (self.first["baseline"].unread or ())
+            ]
+            if suspects and self._is_short:
+                record = self._whole(role, replace(self.first_request(role), repeat=1))
+            if unread := self._never_read(role, record, suspects):
+                self._runs.setup = self._runs.setup.without_tuning(role, unread)
+                self._runs.runner.progress.announce(
+                    f"The {role} never reads {', '.join(unread)}, so it is not tuned over that."
+                )
+
+    def _never_read(self, role: str, record: RunRecord, keys: Sequence[str]) -> list[str]:
+        """A key may be read only by a probe, or under another choice, as momentum is under SGD."""
+
+        def unread_in(record: RunRecord) -> list[str]:
+            # A run that diverged may have ended before it came to a key.
+            is_whole = record.status == "finished"
+            return [key for key in keys if is_whole and key in (record.unread or ())]
+
+        request, keys = replace(record.request, repeat=1), unread_in(record)
+        variants = [replace(request, probed=True)] + [
+            replace(request, cfg={**request.cfg, key: value})
+            for key, entry in self._runs.setup.spaces[role].items()
+            if isinstance(entry, Choice) and key not in keys
+            for value in entry.values
+        ]
+        has_probes = any(it.probe for it in self._runs.setup.jobs[role].predictions)
+        for variant in variants:
+            if keys and (variant.cfg != request.cfg or (variant.probed and has_probes)):
+                keys = unread_in(self._whole(role, variant))
+        return list(keys)
+
+    def _try_off_switch(self) -> MatchedRuns:
+        pair = self._switched_off(*map(self.first_request, BOTH))
+        key = self._runs.setup.jobs["baseline"].length_key
+        # Shortening both arms to one length would hide that their whole lengths differ.
+        if pair[0].cfg.get(key) == pair[1].cfg.get(key):
+            matched = _repeated_until_clear(pair, self.cheap)
+            if not (self._is_short and differ(matched)):
+                return matched
+        return _repeated_until_clear(pair, self._whole)
+
+    def _try_activity(self) -> None:
+        """An idea may act only late, on some seeds, or at some values."""
+        setup, request = self._runs.setup, self.first_request("idea")
+        baseline = self._beside(request)
+        if not self._is_short and baseline != replace(self.first_request("baseline"), lane=0.0):
+            return  # the search will show it at no cost
+        self._on = [MatchedRuns([self.cheap("baseline", baseline)], [self.first["idea"]])]
+        may_idle = setup.is_same_code or setup.criteria.goal == "no-worse"
+        if may_idle or not are_identical(self._on):
+            return
+        self._on = []
+        for offset, cfg in enumerate(self._other_settings(request.cfg)):
+            varied = replace(request, cfg=cfg, seed=request.seed + offset)
+            idea = self._whole("idea", varied)
+            self._on.append(MatchedRuns([self._whole("baseline", self._beside(varied))], [idea]))
+            if "acted" in idea.logged or idea.digest != self._on[-1].baseline[0].digest:
+                return
+        self._is_idle = are_identical(self._on)
+
+    def _other_settings(self, cfg: Cfg) -> list[Cfg]:
+        """At least three, starting with `cfg`."""
+        setup, settings = self._runs.setup, [cfg]
+        for key, entry in setup.spaces["idea"].items():
+            if isinstance(entry, Range):
+                values = [entry.clip(entry.moved(cfg[key], steps)) for steps in (3, -3)]
+                settings += [{**cfg, key: it} for it in values if entry.is_continuous]
+                settings += [{**cfg, key: entry.clip(entry.high)}] * (not entry.is_continuous)
+            elif isinstance(entry, Choice):
+                settings += [{**cfg, key: it} for it in entry.values if it is not cfg[key]]
+        return settings + [cfg] * (3 - len(settings))
+
+    def _switched_off(
+        self, baseline: RunRequest, idea: RunRequest
+    ) -> tuple[RunRequest, RunRequest]:
+        setup = self._runs.setup
+        shared = {key: baseline.cfg[key] for key in setup.common_keys}
+        return baseline, replace(
+            baseline, cfg={**idea.cfg, **shared, **(setup.trial.idea.off or {})}
+        )
+
+    def _beside(self, idea: RunRequest) -> RunRequest:
+        """The baseline on the idea's seed, with its values: the idea may act only there."""
+        setup, cfg = self._runs.setup, self.first_request("baseline").cfg
+        space = setup.spaces["baseline"]
+        shared = {
+            key: idea.cfg[key]
+            for key in setup.common_keys
+            if not isinstance(space[key], Choice) or idea.cfg[key] in space[key].values
+        }
+        return RunRequest(cfg={**cfg, **shared}, seed=idea.seed, draw=idea.draw)
+
+    # After the search
+
+    def without_search(self) -> RunTable:
+        """One run of each arm, for a trial that ends at a mistake."""
+        idea = self.first_request("idea")
+        records = self._runs.run([("baseline", self._beside(idea)), ("idea", idea)], essential=True)
+        arms = {
+            str(side): ArmRuns(
+                scores=np.array([it.test]),
+                records=[it],
+                space=self._runs.setup.spaces[side],
+                cfg=it.cfg,
             )
-            for side in BOTH
+            for side, it in zip(BOTH, records, strict=True)
         }
-        chosen = {
-            side: requests_for(tuned.sweeps[side].grid, tuned.selections[side], tuned.seeds)
-            for side in BOTH
-        }
-        # A run that diverged equals any other that did, so seeds that trained come first.
-        trained = np.isfinite(tuned.selections["baseline"].test)
-        self._chosen = {
-            side: [replace(requests[at], alone=True) for at in np.argsort(~trained, kind="stable")]
-            for side, requests in chosen.items()
-        }
-        typical: dict[str, RunRequest] = {side: self._chosen[side][0] for side in BOTH}
-        self._controls = ControlRuns(runs.setup, runs.records, typical, equal_compute=equal_compute)
+        return self.described(RunTable(arms=arms, seeds=[idea.seed], tuning="none"))
 
-    def describe_arms(self) -> Arms:
-        """The contest's descriptions, with the runs and with what the controls show."""
-        data = describe_data(self._runs.setup, self._contest.tuned.seeds[0])
-        return {side: replace(self._describe(side), data=data) for side in BOTH}
-
-    def findings(self) -> list[Finding]:
-        """Those that come from running the idea and the baseline with the same configuration."""
-        baseline, idea = (self._chosen[side][0] for side in BOTH)
-        return [*self._controls.off_switch(baseline, idea), *self._inactivity()]
-
-    def cost(self, side: Side) -> Cost:
-        records, timed = self._records[side], self._controls.repeats(side)
-        # A run alone leaves out the luck of batching, and the faster of two leaves out warm-up.
-        seconds = min(record.seconds or math.inf for record in timed)
-        samples = timed[0].samples
-        return Cost(
-            parameters=mean_of(records, "parameters"),
-            samples=mean_of(records, "samples"),
-            gradient_evaluations=mean_of(records, "gradient_evaluations"),
-            seconds=seconds,
-            samples_per_second=None if samples is None else samples / seconds,
-            peak_memory_bytes=timed[0].peak_memory_bytes,
-        )
-
-    def _describe(self, side: Side) -> ArmDescription:
-        job = self._runs.setup.jobs[side]
-        arm = replace(self._contest.arms[side], accumulate=job.arm.accumulate or 1)
+    def described(self, table: RunTable) -> RunTable:
+        """The table, with all that is known without another run."""
+        setup, arms = self._runs.setup, {}
+        for role, arm in table.arms.items():
+            job = setup.jobs[role]
+            arm = replace(
+                arm,
+                accumulate=job.arm.accumulate or 1,
+                length_key=job.length_key if setup.backend(role).counts_updates else None,
+                custom_updates=bool(job.arm.step or job.arm.hooks),
+            )
+            if job.arm.output and job.arm.output.pick == "best" and self._has_one_score(role):
+                arm = replace(arm, selected_by=[*arm.selected_by, "best step"])
+            arms[role] = with_work(arm)
+        changed = setup.change.files if setup.change else ()
         return replace(
-            with_runs(arm, self._records[side]),
-            length_key=job.length_key if self._runs.setup.backend(side).counts_updates else None,
-            unread=self._controls.unread_keys(side),
-            equal_compute=self._equal_compute,
-            custom_updates=bool(job.arm.step or job.arm.hooks),
-            repeats=self._controls.repeats(side),
-            ignores_seed=self._ignores_seed(side),
-            ignores_draw=self._ignores_draw(side),
+            table,
+            arms=arms,
+            equal_compute=setup.equal_compute,
+            data=describe_data(setup, setup.strategy.first_seed),
+            off=setup.trial.idea.off,
+            # The baseline's revision is the idea switched off.
+            lacks_off_switch=setup.trial.idea.off is None and setup.change is None,
+            switched_off=self._off,
+            switched_on=self._on,
+            is_same_code=setup.is_same_code,
+            protected_changes=[it.path for it in changed if it.protected],
+            guards=setup.trial.guards,
+            predictions=setup.trial.predictions,
         )
 
-    def _ignores_seed(self, side: Side) -> bool:
-        # On a track, different scores show the seed's effect without another run. Elsewhere they
-        # may come from each seed's shift of the learning rate alone.
-        on_track = self._runs.setup.backend(side).applies_draw
-        if on_track and len({record.test for record in self._records[side]}) > 1:
-            return False
-        others = [seed for seed in self._contest.tuned.seeds if seed != self._chosen[side][0].seed]
-        return self._controls.ignores_seed(side, others[:_SEEDS_TRIED])
+    def after_search(self, judgement: Judgement) -> RunTable:
+        table, is_win = judgement.table, judgement.difference.leader == "idea"
+        if not self._on or self._runs.setup.track is None:
+            self._on = self._on + self._matched_in_history()
+        rows: dict[str, dict[str, object]] = {side: {} for side in BOTH}
+        unfinished = []
+        try:
+            for side in BOTH:
+                self._fill(rows[side], side, judgement, is_win)
+            self._at_chosen_configurations(table, is_win)
+        except BudgetSpent:
+            unfinished = ["the controls did"] if is_win else []
+        table = self.described(replace(table, unfinished=unfinished))
+        arms = {side: replace(arm, **rows[side]) for side, arm in table.arms.items()}  # type: ignore[arg-type]
+        return replace(table, arms=arms)
 
-    def _ignores_draw(self, side: Side) -> bool:
+    def _fill(self, row: dict[str, object], side: str, judgement: Judgement, is_win: bool) -> None:
+        """Each entry is set as soon as it is known, since the budget may end at any run."""
+        setup, arm = self._runs.setup, judgement.table.arms[side]
+        chosen = _finished_first(arm.records)
+        row["ignored"] = self._ignored_keys(side)
+        alike = [it for it in chosen if it.cfg == chosen[0].cfg]
+        row["reseeded"] = alike if len(alike) >= _SEEDS_THAT_DIFFER else ()
+        watched = self.first.get(side)
+        if setup.track is not None:
+            watched = self.timed[side] = self._timed_run(side, arm)
+            if any(it.engine == "batched" for it in arm.records):
+                row["seconds"] = [watched.seconds]
+        if watched and watched.unread is not None and (is_win or setup.track):
+            row["unread"] = self._unread_keys(side, watched)
+        elif watched and watched.status == "finished":
+            row["unread"] = watched.unread
+        # Beside a whole grid for every seed, a repeat costs nothing.
+        if is_win or self._is_short or not judgement.table.is_sequential:
+            row["repeats"] = self._repeats(side, judgement)
+        if is_win:
+            row["reseeded"] = self._reseeded(side, chosen, alike)
+        if arm.search and arm.search.topped_up and not setup.backend(side).applies_draw:
+            row["ignores_draw"] = self._ignores_draw(side, chosen)
+
+    def _timed_run(self, side: str, arm: ArmRuns) -> RunRecord:
+        record = _finished_first(arm.records)[0]
+        if record.request.repeat:
+            return record
+        return self._runs.records(side, [replace(record.request, alone=True, repeat=1)])[0]
+
+    def _unread_keys(self, side: str, record: RunRecord) -> list[str]:
+        """Only a key that no arm is known to read is worth further runs."""
+        unread, spaces = list(record.unread or ()), self._runs.setup.spaces
+        read = {
+            key
+            for role, it in self.first.items()
+            for key in spaces[role]
+            if key not in (it.unread or ())
+        }
+        doubted = [key for key in unread if key not in read]
+        never = self._never_read(side, record, doubted)
+        return [
+            key for key in unread if key in never or (key in read and record.status == "finished")
+        ]
+
+    def _repeats(self, side: str, judgement: Judgement) -> list[RunRecord]:
+        """The first run had the least state to build on, so it shows any drift best."""
+        if side not in self.first:
+            raise BudgetSpent
+        repeats = [self.first[side]]
+        for number in count(2):
+            repeats.append(self.cheap(side, replace(self.first_request(side), repeat=number)))
+            if has_drifted(repeats, judgement.difference) is not None:
+                break
+        return repeats
+
+    def _reseeded(
+        self, side: str, chosen: Sequence[RunRecord], alike: list[RunRecord]
+    ) -> list[RunRecord]:
+        # On a track, different scores show the seed's effect. Elsewhere they may come from each
+        # seed's shift of the learning rate alone.
+        if self._runs.setup.track is not None and len({it.test for it in chosen}) > 1:
+            return []
+        alike, request = [*alike], chosen[0].request
+        unused = (seed for seed in count(request.seed) if all(it.seed != seed for it in alike))
+        while len(alike) < _SEEDS_THAT_DIFFER and len({it.digest for it in alike}) == 1:
+            alike += self._runs.records(side, [replace(request, seed=next(unused), repeat=0)])
+        return alike
+
+    def _ignores_draw(self, side: str, chosen: Sequence[RunRecord]) -> bool:
         """Re-draws help an arm that trains itself only if its code reads the draw."""
-        tuned = self._contest.tuned
-        if tuned.top_up is None or tuned.top_up.role != side:
-            return False
-        if (
-            not tuned.strategy.chooses_on_scoring_seeds
-            or self._runs.setup.backend(side).applies_draw
-        ):
-            return False
         pairs = (
-            self._runs.records(side, [request, replace(request, draw=1)])
-            for request in self._chosen[side][:_SEEDS_TRIED]
+            self._runs.records(side, [replace(it.request, draw=draw, repeat=0) for draw in (0, 1)])
+            for it in chosen[: _SEEDS_THAT_DIFFER - 1]
         )
         return all(plain.digest == redrawn.digest for plain, redrawn in pairs)
 
-    def _inactivity(self) -> list[Finding]:
-        never_acted = self._never_acted()
-        pairs = zip(self._records["baseline"], self._records["idea"], strict=True)
-        same_runs = all(baseline.digest == idea.digest for baseline, idea in pairs)
-        if same_runs and all(math.isnan(record.test) for record in self._records["idea"]):
-            return []
-        changes = not same_runs and self._changes_some_run()
-        if changes and not never_acted:
-            return []
-        evidence = (
-            "The idea reports that it never acted, on any seed"
-            if never_acted
-            else "At the same configuration, the idea's runs are the baseline's on every seed"
+    def _at_chosen_configurations(self, table: RunTable, is_win: bool) -> None:
+        """Tuning may have moved the idea to where its off switch fails, or where it is idle."""
+        setup = self._runs.setup
+        baseline, idea = (
+            [replace(it.request, repeat=0) for it in _finished_first(table.arms[side].records)]
+            for side in BOTH
         )
-        if changes:
-            message = (
-                f"{evidence}, yet its runs differ from the baseline's at the same configuration. "
-                "Something else in its code makes the difference."
+        is_checked = any(it.baseline[0].status == "finished" for it in self._off)
+        off = setup.trial.idea.off
+        if is_win and off and (self._is_short or not is_checked or setup.own_tuned_keys - {*off}):
+            self._off.append(
+                _repeated_until_clear(self._switched_off(baseline[0], idea[0]), self._whole)
             )
-        elif self._contest.judgement().comparison.p_value <= self._runs.setup.criteria.alpha:
-            message = (
-                f"{evidence}, yet the scores differ. That is the luck of tuning, not the idea."
-            )
-        else:
-            message = f"{evidence}. Check that it is wired in, or try a regime in which it acts."
-            return [finding("inactive_idea", message, mild=True)]
-        return [finding("inactive_idea", message)]
+        if never_acted(table.idea.records):
+            scored = {it.seed: it.digest for it in table.baseline.records}
+            unlike = (it.seed for it in table.idea.records if it.digest != scored[it.seed])
+            seed = next(unlike, idea[0].seed)
+            request = next(it for it in idea if it.seed == seed)
+            self._on = [_repeated_until_clear((self._beside(request), request), self._whole)]
+        elif is_win and (setup.own_tuned_keys or not self._on or are_identical(self._on)):
+            self._on = []
+            for request in islice(idea, _SEEDS_THAT_DIFFER * 2):
+                pair = self._whole("baseline", self._beside(request)), self._whole("idea", request)
+                self._on.append(MatchedRuns([pair[0]], [pair[1]]))
+                if pair[0].digest != pair[1].digest:
+                    break
 
-    def _changes_some_run(self) -> bool:
-        """Stops at the first seed that shows a change, which for most ideas is the first."""
-        differ = self._controls.differ
-        if not self._controls.is_repeatable():
-            # Noise can hide a real change, so the idea counts as inactive only if it says so.
-            return not self._never_acted() or differ(*self._matched(0))
-        return any(differ(*self._matched(at)) for at in range(len(self._chosen["idea"])))
+    def _matched_in_history(self) -> list[MatchedRuns]:
+        history = self._runs.history
+        baselines = {repr((it.cfg, it.seed, it.request.draw)): it for it in history["baseline"]}
+        switched_off = [record for matched in self._off for record in matched.idea]
+        return [
+            MatchedRuns([baselines[key]], [idea])
+            for idea in history["idea"]
+            if idea not in switched_off
+            if (key := repr((self._beside(idea.request).cfg, idea.seed, idea.request.draw)))
+            in baselines
+        ]
 
-    def _never_acted(self) -> bool:
-        acted = [record.logged.get("acted") for record in self._records["idea"]]
-        return any(acted) and not any(series.max for series in acted if series)
+    def _ignored_keys(self, side: str) -> list[str]:
+        """Nothing shows what a command reads, so there every tuned key must be seen to act."""
+        job, records = self._runs.setup.jobs[side], self._runs.history[side]
+        keys = tuned_keys(job.arm.space or {})
+        if job.arm.command is None:
+            keys = [key for key in keys if key == learning_rate_key(keys)]
+        return [key for key in keys if makes_no_difference(key, records)]
 
-    def _matched(self, at: int) -> tuple[RunRequest, RunRequest]:
-        """One seed's baseline and idea, with the idea's values, since it may act only there."""
-        baseline, idea = (self._chosen[side][at] for side in BOTH)
-        listed = self._contest.tuned.sweeps["baseline"].grid.choices
-        common = {
-            key: idea.cfg[key]
-            for key in self._controls.common_keys
-            if key not in listed or idea.cfg[key] in listed[key].values
-        }
-        return replace(baseline, cfg={**baseline.cfg, **common}), idea
+    def _has_one_score(self, role: str) -> bool:
+        return any(it.single_score for it in self._runs.history[role] or [self.first[role]])
+
+
+def makes_no_difference(key: str, records: Sequence[RunRecord]) -> bool:
+    """Whether runs that differ only in this key score alike, up to the rounding of a batch."""
+    groups: dict[str, dict[str, RunRecord]] = defaultdict(dict)
+    for record in records:
+        rest = [item for item in record.cfg.items() if item[0] != key]
+        groups[repr((record.seed, record.request.draw, rest))][repr(record.cfg[key])] = record
+    lines = [list(group.values()) for group in groups.values() if len(group) > 1]
+    is_solved = len({record.test for record in records}) == 1  # or the seed is ignored too
+    return (bool(lines) and not is_solved) and all(
+        math.isclose(it.val, line[0].val, rel_tol=1e-6)
+        and math.isclose(it.test, line[0].test, rel_tol=1e-6)
+        for line in lines
+        for it in line
+    )
+
+
+def _repeated_until_clear(pair: tuple[RunRequest, RunRequest], train: Train) -> MatchedRuns:
+    baseline, idea = list[RunRecord](), list[RunRecord]()
+    # Repeat 1 is the first run again, where that was watched.
+    for repeat in (0, *range(2, 9)):
+        baseline.append(train("baseline", replace(pair[0], repeat=repeat)))
+        idea.append(train("idea", replace(pair[1], repeat=repeat)))
+        if differ(MatchedRuns(baseline, idea)) is not None:
+            break
+    return MatchedRuns(baseline, idea)
+
+
+def _finished_first(records: Sequence[RunRecord]) -> list[RunRecord]:
+    """A run that diverged equals any other that did."""
+    return sorted(records, key=lambda record: record.status != "finished")

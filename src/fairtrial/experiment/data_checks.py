@@ -3,7 +3,7 @@
 from itertools import combinations
 
 from fairtrial.experiment.plan import Setup
-from fairtrial.verdict.description import DataDescription, Overlap
+from fairtrial.verdict.table import DataDescription, Overlap
 
 
 def describe_data(setup: Setup, seed: int) -> DataDescription:

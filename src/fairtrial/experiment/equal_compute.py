@@ -6,20 +6,21 @@ from collections.abc import Callable
 from fairtrial.core.errors import InputError
 from fairtrial.core.records import RunRequest
 from fairtrial.core.space import centre_of, is_tuned
+from fairtrial.core.vocabulary import BOTH, other
 from fairtrial.experiment.plan import Setup
 from fairtrial.experiment.trial_runs import TrialRuns
-from fairtrial.verdict.budget import larger_side
-from fairtrial.verdict.codes import BOTH, other
+from fairtrial.verdict.rules.work import larger_side
 
 
-def with_equal_compute(runs: TrialRuns, seed: int, announce: Callable[[str], None]) -> Setup:
+def with_equal_compute(runs: TrialRuns, announce: Callable[[str], None]) -> Setup:
     """The setup with the cheaper arm's length raised. One run of each arm measures its cost."""
     setup, spaces = runs.setup, runs.setup.spaces
-    key = setup.jobs["baseline"].length_key
+    key, seed = setup.jobs["baseline"].length_key, setup.strategy.first_seed
     if any(key not in spaces[side] or is_tuned(spaces[side][key]) for side in BOTH):
         raise InputError(f"Equal compute sets the {key}, so both arms need a fixed number of them.")
     records = runs.run(
-        [(side, RunRequest(cfg=centre_of(spaces[side]), seed=seed, alone=True)) for side in BOTH]
+        [(side, RunRequest(cfg=centre_of(spaces[side]), seed=seed, alone=True)) for side in BOTH],
+        essential=True,
     )
     work = [record.gradient_evaluations or record.samples or record.cfg[key] for record in records]
     if (costlier := larger_side(*work)) is None:

@@ -1,6 +1,5 @@
 """Finds each guard's metric before the runs are spent, and reads it from their records."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -11,9 +10,8 @@ from fairtrial.core.guard import Guard
 from fairtrial.core.param_names import direction_of
 from fairtrial.core.records import RunRecord
 from fairtrial.core.trial import Trial
-from fairtrial.core.vocabulary import Direction
+from fairtrial.core.vocabulary import BOTH, Direction
 from fairtrial.training.backend import Job
-from fairtrial.verdict.codes import BOTH
 
 if TYPE_CHECKING:
     from fairtrial.data.track import Track
@@ -36,14 +34,6 @@ def require_guarded_values(guards: Sequence[Guard], job: Job, record: RunRecord)
             if guard.metric not in record.logged:
                 kind = f"metric to guard, among the numbers that the {job.role} arm reports:"
                 raise unknown(kind, guard.metric, record.logged)
-
-
-def guarded_value(guard: Guard, record: RunRecord) -> float:
-    if record.status == "diverged":
-        return math.nan
-    if record.engine == "external":
-        return record.logged[guard.metric].last
-    return record.metrics["test"][guard.metric]
 
 
 @lru_cache(maxsize=8)  # so that trials with the same guards still share their baseline

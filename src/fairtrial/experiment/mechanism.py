@@ -1,95 +1,109 @@
 """The mechanism stage: tune the control arms, and measure every arm that a prediction names."""
 
+import json
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from fairtrial.core.errors import InputError, user_code
 from fairtrial.core.prediction import Prediction
-from fairtrial.core.records import RunRecord, RunRequest, mean_logged
-from fairtrial.experiment.contest import Contest
+from fairtrial.core.records import RunRecord, never_acted
+from fairtrial.core.vocabulary import BOTH
 from fairtrial.experiment.evidence import Evidence
-from fairtrial.experiment.figures import mechanism_figures
-from fairtrial.experiment.trial_runs import TrialRuns, requests_for
-from fairtrial.result.bench_report import PredictionReport
-from fairtrial.tuning.design import Design
-from fairtrial.tuning.sweep import BudgetSpent
-from fairtrial.tuning.tuned import Tuned
-from fairtrial.verdict.codes import BOTH, finding
-from fairtrial.verdict.mechanism import judge_prediction, roles_of, unverified
-from fairtrial.verdict.rules.collapsed import why_collapsed
+from fairtrial.result.bench_report import MechanismSignature, PredictionReport
+from fairtrial.tuning.budget import BudgetSpent
+from fairtrial.verdict.mechanism import judge_prediction, roles_of
+from fairtrial.verdict.rules.controls import why_collapsed
+from fairtrial.verdict.stats.power import fewest_pairs
+
+# With the fewest seeds that its test needs, one unlucky seed would refute a prediction.
+_SPARE_SEEDS = 2
 
 
 def with_mechanism(evidence: Evidence) -> Evidence:
     """Adds the control arms, predictions and probes, as far as the budget allows."""
-    runs, contest = evidence.runs, evidence.contest
-    findings = [*evidence.findings, *unverified(runs.setup.trial.predictions)]
+    setup, seeds = evidence.setup, evidence.table.seeds or ()
     try:
-        controls = _tune_controls(runs, evidence.design, len(contest.tuned.seeds))
+        # Each has a search of its own, so that adding a control never changes the verdict.
+        controls = {
+            role: evidence.strategy.tune_alone(role, setup.spaces[role], seeds, evidence.runs)
+            for role in setup.trial.controls
+        }
         evidence = replace(evidence, controls=controls)
-        predictions = _check_predictions(evidence)
-        evidence = replace(evidence, predictions=predictions)
-        probed = {side: _probed_runs(runs, contest, side) for side in BOTH}
-        logged = {side: {**mean_logged(probed[side]), **evidence.logged[side]} for side in BOTH}
-        evidence = replace(evidence, logged=logged, figures=mechanism_figures(evidence, probed))
+        reports = [_test(evidence, prediction) for prediction in setup.trial.predictions]
+        evidence = replace(evidence, predictions=reports)
+        evidence = replace(evidence, probed={side: _probed_runs(evidence, side) for side in BOTH})
+        return replace(evidence, figures=_own_figures(evidence))
     except BudgetSpent:
-        message = "The budget ended before the control arms and probes did. Raise it."
-        findings.append(finding("unverified_mechanism", message))
-    return replace(evidence, findings=findings)
+        return evidence.with_table(unexplained=["the control arms and probes"])
 
 
-def _tune_controls(runs: TrialRuns, design: Design, seeds: int) -> dict[str, Tuned]:
-    """Each has a search of its own, so that adding a control never changes the verdict."""
-    return {
-        role: design.tune({role: space}, seeds, runs.evaluate, runs.setup.criteria.direction)
-        for role, space in runs.setup.spaces.items()
-        if role in runs.setup.trial.controls
-    }
+def _test(evidence: Evidence, prediction: Prediction) -> PredictionReport:
+    """A trial may decide on fewer seeds than a prediction needs. The prediction then gets more."""
+    report = _judged(evidence, prediction, 0)
+    if not report.tested and evidence.table.is_sequential:
+        needed = fewest_pairs(evidence.setup.criteria.alpha) + _SPARE_SEEDS
+        with suppress(BudgetSpent):
+            return _judged(evidence, prediction, needed - len(evidence.table.idea.records))
+    return report
 
 
-def _check_predictions(evidence: Evidence) -> list[PredictionReport]:
-    """Only the chosen runs are trained again with the probes."""
-    runs, contest, controls = evidence.runs, evidence.contest, evidence.controls
-    codes = {each.code for each in evidence.findings}
-    reports = []
-    for prediction in runs.setup.trial.predictions:
-        records = {
-            role: runs.records(role, _measured_runs(role, prediction, contest, controls))
-            for role in roles_of(prediction)
-        }
-        spoiled = {
-            role: "collapsed"
-            for role in records
-            if why_collapsed(records[role], contest.criteria.direction)
-        }
-        if "inactive_idea" in codes and not _acts_only_in(records["idea"], evidence):
-            spoiled["idea"] = "never acted"
-        elif "off_switch_differs" in codes:
-            spoiled["idea"] = "is not the baseline when switched off"
-        alpha = runs.setup.criteria.alpha
-        reports.append(judge_prediction(prediction, records, alpha=alpha, spoiled=spoiled))
-    return reports
+def _judged(evidence: Evidence, prediction: Prediction, more_seeds: int) -> PredictionReport:
+    criteria = evidence.setup.criteria
+    records = {it: _measured(evidence, it, prediction, more_seeds) for it in roles_of(prediction)}
+    spoiled = {it: "collapsed" for it in records if why_collapsed(records[it], criteria.direction)}
+    found = {item.code: item.severity for item in evidence.judgement.findings}
+    # A safeguard may be idle as tuned, and act at the values that a prediction names.
+    acts_here = never_acted(evidence.table.idea.records) and not never_acted(records["idea"])
+    if "inactive_idea" in found and not (acts_here and "invalid" not in found.values()):
+        spoiled["idea"] = "never acted"
+    elif "off_switch_differs" in found:
+        spoiled["idea"] = "is not the baseline when switched off"
+    return judge_prediction(prediction, records, alpha=criteria.alpha, spoiled=spoiled)
 
 
-def _acts_only_in(measured: Sequence[RunRecord], evidence: Evidence) -> bool:
-    """A safeguard may be idle as tuned, and act at the values that a prediction names."""
-    is_valid = all(each.severity != "invalid" for each in evidence.findings)
-    is_idle_as_tuned = evidence.logged["idea"].get("acted") == 0
-    return is_valid and is_idle_as_tuned and mean_logged(measured).get("acted", 0) > 0
+def _measured(
+    evidence: Evidence, role: str, prediction: Prediction, more_seeds: int = 0
+) -> list[RunRecord]:
+    """Only the scored runs are trained again with the probes."""
+    requests = [it.request for it in {**evidence.table.arms, **evidence.controls}[role].records]
+    last = requests[-1]
+    requests += [replace(last, seed=last.seed + 1 + it) for it in range(more_seeds)]
+    at = prediction.at or {}
+    return evidence.runs.records(
+        role, [replace(it, cfg={**it.cfg, **at}, probed=True, repeat=0) for it in requests]
+    )
 
 
-def _probed_runs(runs: TrialRuns, contest: Contest, side: str) -> Sequence[RunRecord]:
-    """An arm's chosen runs with all that the probes measured, not only the keys predicted."""
-    for prediction in runs.setup.jobs[side].predictions:
+def _probed_runs(evidence: Evidence, side: str) -> Sequence[RunRecord]:
+    for prediction in evidence.setup.jobs[side].predictions:
         if prediction.probe and not prediction.at:
-            return runs.records(side, _measured_runs(side, prediction, contest, {}))
+            return _measured(evidence, side, prediction)
     return []
 
 
-def _measured_runs(
-    role: str, prediction: Prediction, contest: Contest, controls: Mapping[str, Tuned]
-) -> list[RunRequest]:
-    tuned = controls.get(role, contest.tuned)
-    selection = contest.selections[role] if role in BOTH else tuned.selections[role]
-    return [
-        replace(request, cfg={**request.cfg, **(prediction.at or {})}, probed=True)
-        for request in requests_for(tuned.sweeps[role].grid, selection, tuned.seeds)
-    ]
+def _own_figures(evidence: Evidence) -> dict[str, object]:
+    """The trial's own entries in `mechanism_signature`, as strict JSON."""
+    if (figures_of := evidence.setup.trial.mechanism_figures) is None:
+        return {}
+    logged = {
+        side: _logged_per_seed(evidence.probed[side] or evidence.table.arms[side].records)
+        for side in BOTH
+    }
+    with user_code("The trial's mechanism_figures"):
+        text = json.dumps(dict(figures_of(logged)), default=float)
+    figures: dict[str, object] = json.loads(text, parse_constant=lambda _: None)
+    if taken := sorted(figures.keys() & MechanismSignature.model_fields):
+        raise InputError(f"mechanism_figures cannot set {taken[0]!r}: fairtrial does.")
+    return figures
+
+
+def _logged_per_seed(records: Sequence[RunRecord]) -> Mapping[str, list[float]]:
+    """A value that a run did not log, as when it diverged, is NaN."""
+    values: dict[str, list[float]] = defaultdict(lambda: [math.nan] * len(records))
+    for at, record in enumerate(records):
+        for key, series in record.logged.items():
+            values[key][at] = series.mean
+    return values

@@ -24,7 +24,7 @@ from fairtrial.training.loop.optimizers import Params
 from fairtrial.training.loop.rehearsal import rehearse
 from fairtrial.training.loop.state import fresh_model
 from fairtrial.training.loop.trainer import Loop
-from fairtrial.verdict.budget import larger_side
+from fairtrial.verdict.rules.work import larger_side
 
 _WIDEST = 1 << 14
 

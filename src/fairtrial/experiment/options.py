@@ -11,13 +11,7 @@ from fairtrial.core.errors import InputError, unknown
 from fairtrial.core.options import RunOptions, declared_options, is_whole
 from fairtrial.execution.registry import chosen_executor
 from fairtrial.tuning.budget import Budget
-from fairtrial.tuning.design import ADAPTIVE, Design
-from fairtrial.tuning.strategy import FIXED_GRID, strategy_named
-from fairtrial.tuning.tuned import TUNING_SEEDS_START
-from fairtrial.verdict.stats.power import fewest_pairs
-
-# With the fewest seeds that a threshold needs, one loss would end the trial.
-_SPARE_SEEDS = 2
+from fairtrial.tuning.strategy import TUNING_SEEDS_START
 
 _Keywords = ParamSpec("_Keywords")
 _First = TypeVar("_First")
@@ -43,21 +37,6 @@ class CheckedOptions(RunOptions):
             if name not in known:
                 raise unknown("option", name, known)
         return cls(**given)
-
-    def design_for(self, default_tuning: str, alpha: float) -> Design:
-        default = default_tuning if self.budget is None else ADAPTIVE
-        tuning = FIXED_GRID if self.protocol == "v1" else self.tuning or default
-        strategy = strategy_named(tuning)
-        seeds = self.seeds or strategy.default_seeds
-        if strategy.stops_early and not self.seeds:
-            seeds = max(strategy.default_seeds, fewest_pairs(alpha) + _SPARE_SEEDS)
-        return Design(
-            protocol=self.protocol,
-            tuning=tuning,
-            seeds="auto" if seeds == "auto" else int(seeds),
-            first_seed=int(self.first_seed),
-            all_seeds=self.all_seeds,
-        )
 
 
 def keywords_of(

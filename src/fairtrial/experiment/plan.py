@@ -1,28 +1,30 @@
 """Checks a trial and fills in what it inherits, giving one job for each arm."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from fairtrial.core.arm import LOOP_PARTS, Arm, inherit
+from fairtrial.core.arm import LOOP_PARTS, Arm, Output, inherit
 from fairtrial.core.checkout import WORKING_TREE
 from fairtrial.core.errors import InputError, unknown
 from fairtrial.core.param_names import direction_of, is_batch_size, is_length, learning_rate_key
-from fairtrial.core.space import Space
+from fairtrial.core.space import Space, centre_of, tuned_keys
 from fairtrial.core.trial import NO_IDEA, Trial, ablation_role
-from fairtrial.core.vocabulary import Direction
+from fairtrial.core.vocabulary import BOTH, Direction, ProtocolName
 from fairtrial.execution.registry import chosen_executor
 from fairtrial.experiment.guards import with_guards_checked
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.result.change import Change
 from fairtrial.training.backend import Backend, Job
+from fairtrial.training.external.scores import metric_names
 from fairtrial.training.registry import backend_class, make_backend
 from fairtrial.tuning import v1
-from fairtrial.tuning.design import Design, default_tuning
-from fairtrial.verdict.codes import BOTH, check_allowances
-from fairtrial.verdict.judge import Criteria
+from fairtrial.tuning.budget import Budget
+from fairtrial.tuning.designs import STRATEGIES, default_tuning
+from fairtrial.tuning.strategy import Strategy
+from fairtrial.verdict.criteria import Criteria
 from fairtrial.verdict.mechanism import roles_of
 
 if TYPE_CHECKING:
@@ -32,29 +34,71 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
+    """A trial with its options resolved. The stages read nothing else."""
+
     trial: Trial
     track: "Track | None"
     jobs: Mapping[str, Job]
     """By role: `baseline`, `idea`, each control's name, and each ablation's role."""
     criteria: Criteria
+    strategy: Strategy
+    """Its threshold is the strictest that a correction for several trials could ask for."""
+    protocol: ProtocolName
+    budget: Budget
+    """This trial's share, which its confirmation gets again."""
+    equal_compute: bool
+    confirm: bool
+    is_attempt: bool
+    """A ledger fixes its seeds, so it cannot be given more."""
+    untuned: Mapping[str, Space] = field(default_factory=dict)
+    """By role: inherited ranges that the arm never reads, each fixed at its centre."""
     fallback: str | None = None
     """What was done because the GPU ran out of memory."""
     change: Change | None = None
     """For arms with a `ref`, once they are checked out: the diff between them."""
     copies: "Copies | None" = None
 
-    @property
+    @cached_property
     def spaces(self) -> dict[str, Space]:
-        return {role: job.arm.space or {} for role, job in self.jobs.items()}
+        return {
+            role: {**(job.arm.space or {}), **self.untuned.get(role, {})}
+            for role, job in self.jobs.items()
+        }
 
     @property
     def contest_spaces(self) -> dict[str, Space]:
         return {side: self.spaces[side] for side in BOTH}
 
-    def design(self, options: CheckedOptions, alpha: float | None = None) -> Design:
-        """What the options ask for, with the defaults that suit this track and these spaces."""
-        default = (self.track and self.track.tuning) or default_tuning(self.contest_spaces)
-        return options.design_for(default, alpha or self.criteria.alpha)
+    @cached_property
+    def common_keys(self) -> set[str]:
+        """What is set alike in both arms before their runs are compared bit for bit."""
+        space = self.spaces["baseline"]
+        keys = {*tuned_keys(space), learning_rate_key(space)}
+        if self.equal_compute:
+            keys.add(self.jobs["baseline"].length_key)
+        return {key for key in space if key in keys}
+
+    @property
+    def own_tuned_keys(self) -> set[str]:
+        return set(tuned_keys(self.spaces["idea"])) - self.common_keys
+
+    @property
+    def changed_parts(self) -> list[str]:
+        """The parts of the idea, such as its optimiser, that are not the baseline's."""
+        baseline, idea = (self.jobs[side].arm for side in BOTH)
+        parts = (it.name for it in fields(Arm) if it.name not in ("name", "off", "space", "ref"))
+        return [part for part in parts if getattr(idea, part) != getattr(baseline, part)]
+
+    @property
+    def changed_keys(self) -> list[str]:
+        before, after = (self.jobs[side].arm.space or {} for side in BOTH)
+        return [key for key in after if key not in before or repr(before[key]) != repr(after[key])]
+
+    @property
+    def is_same_code(self) -> bool:
+        """Whether the arms differ at most in where their searches start."""
+        has_diff = self.change is not None and bool(self.change.files)
+        return not (has_diff or self.changed_parts or set(self.changed_keys) - self.common_keys)
 
     def backend(self, role: str) -> Backend:
         """A backend for this arm, to ask what it can do."""
@@ -65,8 +109,13 @@ class Setup:
         longer = replace(job.arm, space={**(job.arm.space or {}), **entries})
         return replace(self, jobs={**self.jobs, role: replace(job, arm=longer)})
 
+    def without_tuning(self, role: str, keys: Sequence[str]) -> "Setup":
+        centres = centre_of({key: self.spaces[role][key] for key in keys})
+        return replace(self, untuned={**self.untuned, role: centres})
 
-def set_up(trial: Trial, options: CheckedOptions) -> Setup:
+
+def set_up(trial: Trial, options: CheckedOptions, trials: int = 1) -> Setup:
+    """Resolve the options, once. `trials` is how many share the error rate and the budget."""
     if not isinstance(trial, Trial):
         raise InputError(f"Expected an ft.Trial, got a {type(trial).__name__}.")
     if trial.idea is NO_IDEA:
@@ -79,14 +128,27 @@ def set_up(trial: Trial, options: CheckedOptions) -> Setup:
     arms |= _ablated_arms(trial, arms["idea"])
     _check_off_switch(trial, arms)
     _check_measured_at(trial, arms)
-
-    known = (track.direction if track else trial.direction) or _named_direction(arms)
-    direction = known or "lower"
-    if trial.direction not in (None, direction):
-        raise InputError(f"On this track {direction} is better, but direction={trial.direction!r}.")
-    allow = sorted({*trial.allow, *options.allow})
-    check_allowances(allow)
-    margin = trial.margin if options.margin is None else options.margin
+    val_direction, direction = _directions(trial, track, arms)
+    criteria = Criteria(
+        direction=direction,
+        alpha=options.alpha,
+        margin=trial.margin if options.margin is None else options.margin,
+        goal=options.goal,
+        equal=options.equal,
+        allow=sorted({*trial.allow, *options.allow}),
+    )
+    name = _strategy_name(options, track, arms)
+    strategy = STRATEGIES[name](
+        name=name,
+        criteria=replace(criteria, alpha=criteria.alpha / trials),
+        val_direction=val_direction,
+        seeds=options.seeds if options.seeds in (None, "auto") else int(options.seeds),
+        first_seed=int(options.first_seed),
+        all_seeds=options.all_seeds,
+        baseline_tuned=options.baseline_tuned,
+        has_budget=options.budget is not None,
+    )
+    budget = Budget() if options.budget is None else Budget.parse(options.budget)
     manages_device = backend_class(arms["baseline"]).manages_device
     device = _device(options) if manages_device else "cpu"
     results = options.store if options.out is None else options.out
@@ -96,27 +158,37 @@ def set_up(trial: Trial, options: CheckedOptions) -> Setup:
             role=role,
             arm=arm,
             track=track,
-            direction=direction,
+            direction=val_direction,
             predictions=[each for each in trial.predictions if role in roles_of(each)],
             engine=options.engine,
             device=device,
+            seeds_at_once=strategy.seeds_at_once,
             logs=logs,
             is_stored=options.out is not None or options.store is not None,
         )
         for role, arm in arms.items()
     }
-    criteria = Criteria(
-        direction=direction,
-        alpha=options.alpha,
-        margin=margin,
-        allow=allow,
-        direction_assumed=not known,
+    return Setup(
+        trial=trial,
+        track=track,
+        jobs=jobs,
+        criteria=criteria,
+        strategy=strategy,
+        protocol=options.protocol,
+        budget=budget * (1 / trials / (1 + options.confirm)),
+        equal_compute=options.equal_compute,
+        confirm=options.confirm,
+        is_attempt=options.ledger is not None,
     )
-    setup = Setup(trial=trial, track=track, jobs=jobs, criteria=criteria)
-    design = setup.design(options)
-    # A design that can stop early goes a few seeds at a time, starting with one.
-    seeds = 1 if design.strategy_for(setup.contest_spaces).stops_early else design.looks[0].seeds
-    return replace(setup, jobs={key: replace(it, seeds_at_once=seeds) for key, it in jobs.items()})
+
+
+def _strategy_name(options: CheckedOptions, track: "Track | None", arms: Mapping[str, Arm]) -> str:
+    if options.protocol == "v1":
+        return "fixed-grid"
+    if options.tuning is None and (options.budget is not None or options.baseline_tuned):
+        return "adaptive"
+    spaces: dict[str, Space] = {side: arms[side].space or {} for side in BOTH}
+    return options.tuning or (track and track.tuning) or default_tuning(spaces)
 
 
 def resolve_track(given: "str | Track", *, v1_sizes: bool = False) -> "Track":
@@ -158,7 +230,11 @@ def resolve_arms(trial: Trial, track: "Track | None") -> dict[str, Arm]:
     arms = {role: inherit(arm, baseline) for role, arm in trial.arms.items()}
     arms = _with_revisions(trial, arms)
     for role, arm in arms.items():
-        backend_class(arm).check(arm, role)
+        # An arm with its own command need not pass on what only the baseline's uses.
+        own = trial.arms[role]
+        inherited = centre_of(baseline.space or {}) if own.command and role != "baseline" else {}
+        space = {**(arm.space or {}), **inherited, **(own.space or {})}
+        backend_class(arm).check(replace(arm, space=space or None), role)
     can_probe = backend_class(arms["idea"]).can_probe
     if not can_probe and any(prediction.probe for prediction in trial.predictions):
         raise InputError(
@@ -192,10 +268,39 @@ def _with_revisions(trial: Trial, arms: dict[str, Arm]) -> dict[str, Arm]:
     }
 
 
-def _named_direction(arms: Mapping[str, Arm]) -> Direction | None:
-    """What the name of a command's score implies, as `val_acc` does."""
-    output = arms["baseline"].output
-    return (direction_of(output.val) or direction_of(output.test)) if output else None
+def _directions(
+    trial: Trial, track: "Track | None", arms: Mapping[str, Arm]
+) -> tuple[Direction, Direction]:
+    """Which way is better for the validation score, and for the test score."""
+    given = trial.direction
+    if track is not None and track.direction:
+        if given not in (None, track.direction):
+            raise InputError(f"On this track {track.direction} is better, but direction={given!r}.")
+        return track.direction, track.direction
+    found = {_directions_of(arm.output if arm.command else None, given) for arm in arms.values()}
+    if len(found) > 1:
+        raise InputError("The arms name scores that are better in opposite directions.")
+    return found.pop()
+
+
+def _directions_of(output: Output | None, given: Direction | None) -> tuple[Direction, Direction]:
+    """Of two different metrics, `given` speaks for those whose names leave it open."""
+    val, test = metric_names(output) if output else ("the score", "the score")
+    directions = {name: direction_of(name) or given for name in (val, test)}
+    if val == test:
+        directions[test] = given or directions[test]
+    elif given and all(map(direction_of, directions)) and given != directions[test]:
+        raise InputError(
+            f"The direction is given as {given}, but the judged score, {test}, is better when "
+            f"{directions[test]}. Leave the direction out: both names say theirs."
+        )
+    first, second = directions[val], directions[test]
+    if first is None or second is None:
+        raise InputError(
+            f"Is a lower or a higher value of {val if second else test} better? Say so, with "
+            'direction="lower" or "higher" in the trial, or with --direction.'
+        )
+    return first, second
 
 
 def _check_kind(role: str, arm: Arm, baseline: Arm, *, has_track: bool) -> None:

@@ -1,42 +1,29 @@
 """The reference stage: does the tuned baseline beat a classical model on the same splits?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fairtrial.core.errors import UserCodeError
-from fairtrial.core.vocabulary import loss_sign
 from fairtrial.experiment.evidence import Evidence
-from fairtrial.report.sentences import number
 from fairtrial.result.bench_report import Reference
 from fairtrial.training.backend import Job
-from fairtrial.verdict.codes import finding
 
 if TYPE_CHECKING:
     from fairtrial.data.track import Track
 
 
 def with_reference(evidence: Evidence) -> Evidence:
-    track, contest = evidence.setup.track, evidence.contest
-    scores = dict(zip(contest.tuned.seeds, contest.selections["baseline"].test, strict=True))
-    trained = [seed for seed, score in scores.items() if np.isfinite(score)]
-    if track is None or not trained:
+    records = evidence.table.baseline.records
+    scores = {it.seed: it.test for it in records if it.status == "finished"}
+    if evidence.setup.track is None or not scores:
         return evidence
-    if (reference := evidence.runs.compute("baseline", _fit_for, trained)) is None:
+    if (reference := evidence.runs.compute("baseline", _fit_for, list(scores))) is None:
         return evidence
-    baseline, findings = fmean(scores[seed] for seed in reference.seeds), [*evidence.findings]
-    if loss_sign(contest.criteria.direction) * (reference.score - baseline) < 0:
-        message = (
-            f"On the same splits, {reference.name} beats the baseline: test {track.metric_name} "
-            f"{number(reference.score)} against {number(baseline)}. A gain here may not carry "
-            "over to a well-trained model. Train for longer, or use a standard track."
-        )
-        findings.append(finding("weak_baseline", message))
-    reference = reference.model_copy(update={"baseline_score": baseline})
-    return replace(evidence, reference=reference, findings=findings)
+    baseline = fmean(scores[seed] for seed in reference.seeds)
+    return evidence.with_table(reference=reference.model_copy(update={"baseline_score": baseline}))
 
 
 def _fit_for(job: Job, seeds: Sequence[int]) -> Reference | None:

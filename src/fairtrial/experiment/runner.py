@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import chain, zip_longest
 
 from fairtrial.core.errors import UserCodeError
@@ -18,8 +19,7 @@ from fairtrial.experiment.failures import Failures
 from fairtrial.report.progress import Progress
 from fairtrial.training.backend import Backend, Job
 from fairtrial.training.registry import make_backend
-from fairtrial.tuning.budget import Budget
-from fairtrial.tuning.sweep import BudgetSpent
+from fairtrial.tuning.budget import Budget, BudgetSpent
 
 Order = tuple[Job, RunRequest]
 Inspect = Callable[[Job, RunRecord], None]
@@ -38,7 +38,7 @@ class Runner:
         self._records: dict[Hashable, RunRecord] = {}
         self._backends: dict[Job, Backend] = {}
         self._last_run = self._deadline = math.inf
-        self._reserve, self._has_waited = 0, False
+        self._reserve, self._has_waited = 0.0, False
         self.stored: set[Hashable] = set()
         """The keys of the runs that came from the store."""
         self.kept: set[Hashable] = set()
@@ -63,20 +63,15 @@ class Runner:
         return next((known for known in self._backends if vars(known) == vars(job)), job)
 
     @contextmanager
-    def within(self, budget: Budget, *, reserve: int = 0) -> Iterator[None]:
+    def within(self, budget: Budget, *, reserve: float = 0) -> Iterator[None]:
         """Apply a budget: `fulfil` raises `BudgetSpent` rather than leave under `reserve` runs."""
         outer = self._last_run, self._deadline, self._reserve
-        self._last_run, self._reserve = self.runs + budget.runs, reserve
-        self._deadline = self._now() + budget.seconds
+        self._last_run, self._reserve = min(self._last_run, self.runs + budget.runs), reserve
+        self._deadline = min(self._deadline, self._now() + budget.seconds)
         try:
             yield
         finally:
             self._last_run, self._deadline, self._reserve = outer
-
-    @property
-    def spent(self) -> Budget:
-        """The runs so far and a clock reading. Subtract two of these to get a cost."""
-        return Budget(self.runs, self._now())
 
     @property
     def is_pace_needed(self) -> bool:
@@ -90,29 +85,78 @@ class Runner:
         by_time = seconds * self.runs / self.seconds if self.runs else math.inf
         return min(self._last_run - self.runs, by_time) - self._reserve
 
-    def fulfil(self, orders: Sequence[Order], inspect: Inspect) -> list[RunRecord]:
-        """One record for each order. `inspect` sees each new record at once, and may raise."""
-        keys = [key_of(*order) for order in orders]
-        missing = {
-            key: it for key, it in zip(keys, orders, strict=True) if key not in self._records
-        }
-        if len(missing) > max(0, self.runs_left):
+    def fulfil(
+        self,
+        orders: Sequence[Order],
+        inspect: Inspect,
+        likely: Iterable[Order] = (),
+        *,
+        essential: bool = False,
+    ) -> list[RunRecord]:
+        """One record for each order. `inspect` sees each new record at once, and may raise.
+
+        `essential` runs may pass a limit of time. Without a budget, `likely` runs fill idle
+        workers and empty places in a batch.
+        """
+        missing = self._missing(orders)
+        left = self._last_run - self.runs if essential else self.runs_left
+        if sum(map(len, missing.values())) > max(0, left):
             raise BudgetSpent
-        by_job: dict[Job, list[RunRequest]] = {}
-        for job, request in missing.values():
-            by_job.setdefault(job, []).append(request)
-        for job, requests in by_job.items():
-            self.backend(job)
-            requests.sort(key=lambda each: each.seed)  # so that a seed's data are made once
         try:
-            self._obtain(by_job, inspect)
+            if missing and self.runs_left == math.inf == self._deadline:
+                self._obtain_with_likely(missing, likely, inspect)
+            self._obtain(self._missing(orders), inspect)
         except BaseException:
             self.close()
             raise
         finally:
             if self._store:
                 self._store.release_claims()
-        return [self._records[key] for key in keys]
+        return [self._records[key_of(*order)] for order in orders]
+
+    def try_out(self, job: Job, request: RunRequest) -> RunRecord:
+        """Train a run that is neither stored nor counted."""
+        ((_, outcome),) = self._dispatcher.train([Work(job, self.backend(job), [request])])
+        if isinstance(outcome, UserCodeError):
+            raise outcome
+        if self._store:
+            self._store.note_inputs(job, outcome[0])
+        return outcome[0]
+
+    def expect(self, job: Job, seconds: float) -> None:
+        """Say how long the job's runs will take, before any has been timed."""
+        self._dispatcher.expect(job, seconds)
+
+    def _missing(self, orders: Iterable[Order]) -> dict[Job, list[RunRequest]]:
+        by_job: dict[Job, list[RunRequest]] = {}
+        for key, (job, request) in {key_of(*order): order for order in orders}.items():
+            if key not in self._records:
+                self.backend(job)
+                by_job.setdefault(job, []).append(request)
+        # In order of seeds, so that a seed's data are made once.
+        return {job: sorted(it, key=lambda each: each.seed) for job, it in by_job.items()}
+
+    def _obtain_with_likely(
+        self, wanted: dict[Job, list[RunRequest]], likely: Iterable[Order], inspect: Inspect
+    ) -> None:
+        """Add likely runs as long as the wave takes no longer. One that fails is left out."""
+
+        def rounds(orders: list[Order]) -> int:
+            packs = (self._backends[job].pack(it) for job, it in self._missing(orders).items())
+            return math.ceil(sum(map(len, packs)) / self._dispatcher.width)
+
+        if not (candidates := list(likely)):
+            return
+        orders = [(job, it) for job in wanted for it in self._load(job, wanted[job], inspect)]
+        needed, most = len(orders), rounds(orders)
+        for order in candidates:
+            if key_of(*order) not in self._records and rounds([*orders, order]) <= most:
+                orders.append(order)
+        try:
+            if len(orders) > needed:
+                self._obtain(self._missing(orders), inspect)
+        except UserCodeError:
+            self.close()
 
     def _obtain(self, wanted: dict[Job, list[RunRequest]], inspect: Inspect) -> None:
         """Load the stored runs, train the rest, and wait for those that another trial trains."""
@@ -171,13 +215,7 @@ class Runner:
         """Retrain a stored run, to catch a change that neither its key nor its inputs show."""
         request = stored.record.request
 
-        def retrain() -> RunRecord:
-            ((_, outcome),) = self._dispatcher.train([Work(job, self._backends[job], [request])])
-            if isinstance(outcome, UserCodeError):
-                raise outcome
-            store.note_inputs(job, outcome[0])
-            return outcome[0]
-
+        retrain = partial(self.try_out, job, request)
         try:
             with self._off_the_clock():
                 retrained = None if self.trusts_store else disagreement(stored.record, retrain)

@@ -1,55 +1,62 @@
-"""Runs a trial's stages in order: tuning, controls, mechanism and ablations."""
+"""Runs a trial's stages in order: first checks, tuning, controls, mechanism and ablations."""
 
-from dataclasses import replace
+from contextlib import suppress
 
-from fairtrial.core.records import mean_logged
+from fairtrial.core.errors import InputError
+from fairtrial.core.vocabulary import BOTH
 from fairtrial.experiment.ablations import with_ablations
-from fairtrial.experiment.controls import Controls
+from fairtrial.experiment.controls import Controls, runs_after_a_win
 from fairtrial.experiment.equal_compute import with_equal_compute
-from fairtrial.experiment.evidence import Evidence, learning_curve
+from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.mechanism import with_mechanism
-from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import Setup
+from fairtrial.experiment.quote import plan_sentence
 from fairtrial.experiment.reference import with_reference
-from fairtrial.experiment.revisions.checks import check_scripts, with_diff_findings
 from fairtrial.experiment.runner import Runner
 from fairtrial.experiment.trial_runs import TrialRuns
-from fairtrial.experiment.tune import tune_arms
-from fairtrial.tuning.budget import Budget
-from fairtrial.verdict.codes import BOTH
+from fairtrial.tuning.budget import Budget, BudgetSpent
+from fairtrial.tuning.strategy import Strategy, tune_and_compare
+from fairtrial.verdict.assess import Judgement, assess
+
+# One run of each arm, which a budget always leaves for the result.
+_PAIR = 2
 
 
-def gather(
-    setup: Setup, runner: Runner, options: CheckedOptions, budget: Budget | None, alpha: float
-) -> Evidence:
-    runs, progress, started = TrialRuns(setup, runner), runner.progress, runner.spent
+def gather(setup: Setup, runner: Runner) -> Evidence:
+    runs, progress = TrialRuns(setup, runner), runner.progress
+    with runner.within(setup.budget):
+        if setup.equal_compute:
+            progress.stage("Measuring costs")
+            runs.setup = with_equal_compute(runs, progress.announce)
+        progress.stage("Checking")
+        controls = Controls(runs)
+        with runner.within(Budget(), reserve=_PAIR), suppress(BudgetSpent):
+            controls.before_search()
+        if controls.unmeasured:
+            raise InputError(controls.unmeasured[0])
+        if controls.found_a_mistake:
+            return Evidence(runs=runs, strategy=setup.strategy, table=controls.without_search())
+        progress.stage("Tuning")
+        strategy, judgement = _tune(runs)
+        progress.stage("Controls")
+        # Holm's correction may yet relax the threshold, so whatever could win gets the controls.
+        table = controls.after_search(assess(judgement.table, setup.criteria))
+        evidence = Evidence(runs=runs, strategy=strategy, table=table, timed=controls.timed)
+        progress.stage("Mechanism")
+        return with_ablations(with_mechanism(with_reference(evidence)))
 
-    def budget_left() -> Budget | None:
-        return None if budget is None else budget - (runner.spent - started)
 
-    check_scripts(runs, options.first_seed)
-    if options.equal_compute:
-        progress.stage("Measuring costs")
-        runs.setup = with_equal_compute(runs, options.first_seed, progress.announce)
-
-    progress.stage("Tuning")
-    design, contest = tune_arms(runs, runner, options, budget_left(), alpha)
-
-    progress.stage("Controls")
-    controls = Controls(runs, contest, equal_compute=options.equal_compute)
-    arms = controls.describe_arms()
-    evidence = Evidence(
-        runs=runs,
-        design=design,
-        contest=replace(contest, arms=arms),
-        findings=with_diff_findings(setup, controls.findings(), arms),
-        costs={side: controls.cost(side) for side in BOTH},
-        logged={side: mean_logged(arms[side].records) for side in BOTH},
-        curves={side: it for side in BOTH if (it := learning_curve(arms[side].records))},
-    )
-
-    evidence = with_reference(evidence)
-
-    progress.stage("Mechanism")
-    with runner.within(budget_left() or Budget()):
-        return with_ablations(with_mechanism(evidence))
+def _tune(runs: TrialRuns) -> tuple[Strategy, Judgement]:
+    """Returns the strategy too, since a small budget may change it."""
+    setup, runner = runs.setup, runs.runner
+    if runner.is_pace_needed:
+        spaces = setup.strategy.searched(setup.contest_spaces)
+        runs.run([(it, setup.strategy.first_run(spaces[it])) for it in BOTH], essential=True)
+    # Each control arm and each ablation costs about what one of these two arms does.
+    left = (runs.runs_left - runs_after_a_win(setup)) * len(BOTH) / len(setup.jobs)
+    reserve = 0.0 if setup.budget == Budget() else max(0.0, runs.runs_left - max(_PAIR, left))
+    with runner.within(Budget(), reserve=reserve):
+        strategy = setup.strategy.for_budget(setup.contest_spaces, runs.runs_left + runs.count)
+        if setup.budget != Budget():
+            runner.progress.announce(plan_sentence(setup, runner.seconds / max(1, runner.runs)))
+        return strategy, tune_and_compare(strategy, setup.contest_spaces, runs, setup.trial.guards)

@@ -21,12 +21,12 @@ def print_calibration(console: Console, calibration: Calibration) -> None:
             console.line()
     console.print(
         text(
-            f'How often the verdict is "better", in percent of {calibration.replications:,} '
-            "replications, with a 95% interval. The gains are real; the other rows are placebos, "
+            f'How often the verdict is "better" (or "worse", for a loss), in percent of '
+            f"{calibration.replications:,} "
+            "replications, with a 95% interval. Gains and losses are real; the rest are placebos, "
             f"which a calibrated protocol lets win at most {alpha / 2:.1%} of the time. A * marks "
             f'an interval wholly above {alpha:.0%}. "covered" is how often the reported interval '
-            "holds the true gain: 95% is right, or more with automatic seeds. An early stop "
-            "reports none. Runs include seven for the controls."
+            "holds the true gain, which should be 95% or more. Runs leave out the controls."
         )
     )
 
@@ -41,7 +41,7 @@ def _column_groups(track: TrackResult) -> list[list[int]]:
 
 
 def _design(cell: Cell) -> str:
-    size = f"{cell.seeds} seeds" if cell.budget is None else f"budget {cell.budget}"
+    size = f"budget {cell.budget}" if cell.budget else f"{cell.seeds} seeds" if cell.seeds else ""
     return f"{cell.protocol}\n{size}"
 
 
@@ -52,9 +52,11 @@ def _rows(track: TrackResult, columns: list[int], alpha: float) -> list[list[obj
         if scenario.kind == "placebo":
             rows.append([scenario.name, *(_false_wins(cell.better, alpha) for cell in cells)])
         else:
-            rows.append([_gain_name(scenario), *(_percent(cell.better) for cell in cells)])
+            found = (cell.better if scenario.kind == "gain" else cell.worse for cell in cells)
+            rows.append([_gain_name(scenario), *map(_percent, found)])
             rows.append(["  covered", *(_percent(cell.coverage) for cell in cells)])
             rows.append(["  runs", *(f"{cell.mean_runs:,.0f}" for cell in cells)])
+            rows.append(["  the idea's", *(f"{cell.mean_idea_runs:,.1f}" for cell in cells)])
     placebos = [scenario.cells for scenario in track.scenarios if scenario.kind == "placebo"]
     if placebos:
         by_design = [[cells[column] for cells in placebos] for column in columns]
@@ -66,8 +68,8 @@ def _rows(track: TrackResult, columns: list[int], alpha: float) -> list[list[obj
 
 
 def _gain_name(scenario: ScenarioResult) -> str:
-    size = "" if scenario.true_gain_pct is None else f" {scenario.true_gain_pct:.0f}%"
-    return scenario.name + size
+    is_stated = scenario.name[-1].isdecimal() or scenario.true_gain_pct is None
+    return scenario.name if is_stated else f"{scenario.name} {scenario.true_gain_pct:.0f}%"
 
 
 def _false_wins(rate: Rate, alpha: float) -> Text:

@@ -16,6 +16,7 @@ from fairtrial.result.comparison import Finding
 
 OUTCOME_STYLES: dict[Outcome, str] = {
     "better": "bold green",
+    "no_worse": "bold green",
     "worse": "bold red",
     "equivalent": "bold blue",
     "inconclusive": "bold yellow",
@@ -72,7 +73,11 @@ def print_table(console: Console, cells: Cells) -> None:
 
 
 def print_verdict(console: Console, outcome: Outcome, sentence: str) -> None:
-    console.print(Text.assemble((outcome.upper(), OUTCOME_STYLES[outcome]), "  ", text(sentence)))
+    console.print(
+        Text.assemble(
+            (outcome.upper().replace("_", " "), OUTCOME_STYLES[outcome]), "  ", text(sentence)
+        )
+    )
 
 
 def print_findings(console: Console, findings: Iterable[Finding]) -> None:

@@ -34,7 +34,7 @@ def to_latex(results: Sequence[Result]) -> str:
             result.name,
             track_label(result),
             f"{report.metric} ({report.metric_direction})",
-            *scores_texts([report.baseline.full, report.idea]),
+            *scores_texts(list(report.arms.values())),
             difference_text(report.comparison),
             f"{report.comparison.p_value:.2g}",
             result.outcome

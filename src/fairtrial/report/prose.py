@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import get_args
 
-from fairtrial.core.vocabulary import Outcome
+from fairtrial.core.vocabulary import BOTH, Outcome
 from fairtrial.report import v1
 from fairtrial.report.digits import decimals_for, with_decimals
 from fairtrial.report.sentences import effect_sentence, number
@@ -13,6 +13,8 @@ from fairtrial.result.audited import Audit
 from fairtrial.result.bench_report import BenchReport, Cfg, PredictionReport, ProtocolNotes, Scores
 from fairtrial.result.compared import AcrossTasks, Estimate, Verdict
 from fairtrial.result.result import Result
+
+_AS_CONFIGURED = "The arms were compared as configured, with no tuning."
 
 
 def settings_text(cfg: Cfg) -> str:
@@ -56,7 +58,9 @@ def prediction_text(prediction: PredictionReport) -> str:
         parts[0] += f" ({number(prediction.interval[0])} to {number(prediction.interval[1])})"
     if prediction.control:
         parts.append(f"{prediction.control} {number(prediction.control_value)}")
-    status = "Confirmed" if prediction.confirmed else "Not confirmed"
+    status = (
+        "Confirmed" if prediction.confirmed else "Not confirmed" if prediction.tested else "Open"
+    )
     return f"{', '.join(parts)}. {status}: {prediction.reason}."
 
 
@@ -74,8 +78,8 @@ def design_sentences(result: Result) -> list[str]:
     if notes.tuning != "none":
         tuning = f"{notes.tuning} tuning over {max(notes.trials.values())} configurations an arm"
     if len(set(notes.trials.values())) > 1 and notes.tuning == "adaptive":
-        counts = " and ".join(f"{count} of the {side}" for side, count in notes.trials.items())
-        tuning = f"adaptive tuning, with configurations a seed averaging {counts}"
+        baseline, idea = notes.trials.values()
+        tuning = f"adaptive tuning over {baseline} and {idea} configurations"
     topped = f", the {notes.topped_up}'s topped up with re-draws" if notes.topped_up else ""
     stored = f", {notes.stored_runs:,} of them from the store" if notes.stored_runs else ""
     sentences = [
@@ -113,6 +117,18 @@ def split_sentences(report: BenchReport) -> list[str]:
         f"Each seed has {sizes['train']:,} training, {sizes['val']:,} validation and "
         f"{sizes['test']:,} test examples, as counted on the first."
     ]
+
+
+def what_was_tuned(notes: ProtocolNotes) -> str:
+    """For the headline."""
+    baseline, idea = (", ".join(notes.tuned[side]) for side in BOTH)
+    if notes.baseline_tuned:
+        theirs = f"was tuned over {idea}" if idea else "ran as configured"
+        return f"You declared the baseline tuned, and the idea {theirs}."
+    if baseline == idea:
+        return f"Both arms were tuned over {idea}." if idea else _AS_CONFIGURED
+    baseline, idea = baseline or "nothing", idea or "nothing"
+    return f"The baseline was tuned over {baseline}, and the idea over {idea}."
 
 
 def tuning_sentences(notes: ProtocolNotes) -> list[str]:
@@ -164,11 +180,11 @@ def across_tasks_sentences(across: AcrossTasks | None) -> list[str]:
 
 
 def metrics(report: BenchReport) -> dict[str, str]:
-    cfgs = {"baseline": report.baseline.best_cfg, "idea": report.idea.best_cfg}
-    texts = scores_texts([report.baseline.full, report.idea])
-    found = {
-        side: f"test {report.metric} {scores} over {report.n_seeds} seeds; {settings_text(cfg)}"
-        for (side, cfg), scores in zip(cfgs.items(), texts, strict=True)
+    texts = scores_texts(list(report.arms.values()))
+    found: dict[str, str] = {
+        side: f"test {report.metric} {scores} over {report.n_seeds} seeds; "
+        + settings_text(arm.best_cfg)
+        for (side, arm), scores in zip(report.arms.items(), texts, strict=True)
     }
     found["paired_comparison"] = effect_sentence(report.comparison)
     if predictions := report.mechanism_signature.predictions:

@@ -1,12 +1,13 @@
 """A judgement in plain words."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 
-from fairtrial.core.vocabulary import loss_sign
-from fairtrial.result.comparison import Comparison
-from fairtrial.verdict.judge import Judgement, voiding_codes
+from fairtrial.core.vocabulary import BOTH, loss_sign
+from fairtrial.result.comparison import Comparison, Finding
+from fairtrial.verdict.assess import Judgement
+from fairtrial.verdict.codes import code_of
 
-_ALL_SEEDS = "To test whether it is worse or equivalent, use --all-seeds."
 _UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
 
 
@@ -30,14 +31,27 @@ def pairs_name(comparison: Comparison, tasks: int) -> str:
 
 
 def verdict_sentence(
-    judgement: Judgement, *, metric: str, baseline: str = "the baseline", pairs: str = "seeds"
+    judgement: Judgement,
+    *,
+    metric: str,
+    baseline: str = "the baseline",
+    pairs: str = "seeds",
+    tuning: str = "",
 ) -> str:
     """The outcome and its reason. `baseline` and `pairs` name the opponent and the pairs."""
-    sentence = _outcome_sentence(judgement, metric, baseline, pairs)
-    if judgement.criteria.direction_assumed:
-        sentence += " This assumes that lower is better."
-    allowed = sorted({item.code for item in judgement.findings if item.allowed})
-    return sentence + (f" Accepted on purpose: {', '.join(allowed)}." if allowed else "")
+    if judgement.outcome == "invalid":
+        return invalid_sentence(judgement.findings)
+    sentences = [_outcome_sentence(judgement, metric, baseline, pairs), tuning]
+    if allowed := [item for item in judgement.findings if item.allowed]:
+        sentences.append(f"You chose to accept that {_reasons(allowed)}.")
+    if judgement.next in ("drop", "more_runs") and judgement.outcome == "inconclusive":
+        sentences.append(judgement.table.advice)
+    return " ".join(filter(None, sentences))
+
+
+def invalid_sentence(findings: Sequence[Finding]) -> str:
+    reasons = _reasons([item for item in findings if item.severity == "invalid"])
+    return f"This comparison is invalid, and says nothing about the idea: {reasons}."
 
 
 def effect_sentence(comparison: Comparison, pairs: str = "seeds") -> str:
@@ -54,73 +68,48 @@ def effect_sentence(comparison: Comparison, pairs: str = "seeds") -> str:
 
 
 def _outcome_sentence(judgement: Judgement, metric: str, baseline: str, pairs: str) -> str:
-    comparison, margin = judgement.comparison, judgement.criteria.margin
-    delta = comparison.delta_mean or 0.0
-    effect = (
-        f"{metric} is {_size(judgement, delta)} {'lower' if delta < 0 else 'higher'} "
-        f"(p = {comparison.p_value:.2g})"
-    )
-    if judgement.outcome == "invalid":
-        codes = {item.code: None for item in judgement.findings if item.severity == "invalid"}
-        return f"This comparison is invalid, and says nothing about the idea: {', '.join(codes)}."
-    if voiding := voiding_codes(judgement.findings):
-        return f"No verdict: these scores cannot be trusted, because of {', '.join(voiding)}."
-    spent = [item.message for item in judgement.findings if item.code == "budget_spent"]
-    if spent and judgement.outcome == "inconclusive":
-        return f"No verdict. {spent[0]}"
-    if judgement.outcome in ("better", "worse"):
-        return f"The idea is {judgement.outcome} than {baseline}: {effect}."
-    if judgement.outcome == "equivalent":
-        if margin is None or delta == 0:
-            return f"The idea is equivalent to {baseline}: they score the same."
-        return f"The idea is equivalent to {baseline}, within the margin of {100 * margin:.3g}%."
-    if judgement.leader is None:
+    comparison, difference, outcome = judgement.comparison, judgement.difference, judgement.outcome
+    delta, margin = comparison.delta_mean or 0.0, f"{100 * (judgement.criteria.margin or 0):.3g}%"
+    effect = f"{metric} is {_size(judgement, delta)} {'lower' if delta < 0 else 'higher'}"
+    tested = f"{effect} (p = {comparison.p_value:.2g})"
+    if judgement.voiding:
+        return f"No verdict: these scores cannot be trusted, since {_reasons(judgement.voiding)}."
+    if outcome in ("better", "worse"):
+        return f"The idea is {outcome} than {baseline}: {tested}."
+    if difference.is_identical and outcome != "inconclusive":
+        word = "no worse than" if outcome == "no_worse" else "equivalent to"
+        return f"The idea is {word} {baseline}: they score the same."
+    if outcome == "no_worse":
+        return f"The idea is no worse than {baseline}, within the margin of {margin}: {tested}."
+    if outcome == "equivalent":
+        return f"The idea is equivalent to {baseline}, within the margin of {margin}."
+    if (leader := difference.leader_as_trained) is None:
         return _undecided(judgement, baseline, pairs)
-    barring = {
-        item.code: None
-        for item in judgement.findings
-        if judgement.leader in item.bars and not item.allowed
-    }
-    reason = (
-        f"the {judgement.leader} cannot win, because of {', '.join(barring)}"
-        if barring
-        else f"that is under the margin of {100 * (margin or 0):.3g}%"
-    )
-    return f"No verdict: the idea's {effect}, but {reason}."
+    reasons = _reasons(judgement.barring(leader)) or f"that is under the margin of {margin}"
+    if leader == "baseline":
+        return f"No gain. The idea's {effect}, though {reasons}."
+    return f"No verdict. The idea's {effect}, but {reasons}."
 
 
 def _undecided(judgement: Judgement, baseline: str, pairs: str) -> str:
-    comparison = judgement.comparison
-    codes = {item.code for item in judgement.findings}
-    if comparison.stopped_early:
-        return (
-            f"The idea is not shown to beat {baseline}: it was ahead on {comparison.idea_wins} of "
-            f"the first {comparison.n_pairs} seeds, so the trial stopped early. {_ALL_SEEDS}"
-        )
-    if any(item.code == "diverged" and item.bars for item in judgement.findings):
-        return "No verdict: some runs diverged, and the rest show no significant difference."
-    in_force = [it.code for it in judgement.findings if it.bars and not it.allowed]
+    comparison, difference = judgement.comparison, judgement.difference
+    is_no_worse = judgement.criteria.goal == "no-worse"
+    unshown = f"The idea is not shown to {'be no worse than' if is_no_worse else 'beat'} {baseline}"
     # A guard bars a win, but casts no doubt on the comparison.
-    if blocking := [code for code in in_force if code != "guard_failed"]:
-        return (
-            f"No verdict: there is no significant difference (p = {comparison.p_value:.2g}), but "
-            f"the comparison is in doubt, because of {', '.join(dict.fromkeys(blocking))}."
-        )
-    if "too_few_seeds" in codes or comparison.ci is None:
+    if doubts := [it for it in judgement.barring(*BOTH) if it.code != "guard_failed"]:
+        return f"No verdict: there is no significant difference, and {_reasons(doubts)}."
+    if not difference.can_decide or comparison.ci is None:
         return f"No verdict: there are too few runs to tell the idea from {baseline}."
-    if "censored" in codes:
-        return (
-            f"The idea is not shown to beat {baseline} (p = {comparison.p_value:.2g}), but the "
-            "times are not known well enough to rule out a gain."
-        )
-    if judgement.only_better:
-        return f"The idea is not shown to beat {baseline}. {_ALL_SEEDS}"
-    largest_gain = max(-loss_sign(judgement.criteria.direction) * end for end in comparison.ci)
-    ruled_out = f"a gain over {_size(judgement, largest_gain)}" if largest_gain else "any gain"
-    sentence = (
-        f"The idea is not shown to beat {baseline} (p = {comparison.p_value:.2g}); "
-        f"{ruled_out} is ruled out."
-    )
+    unshown += f" (p = {comparison.p_value:.2g})"
+    if any(item.code == "censored" for item in judgement.findings):
+        return f"{unshown}, but the times are not known well enough to rule out a gain."
+    low, high = sorted(-loss_sign(judgement.criteria.direction) * end for end in comparison.ci)
+    ruled_out = f"a gain over {_size(judgement, high)}" if high > 0 else "any gain"
+    if is_no_worse:
+        ruled_out = f"only a loss over {_size(judgement, low)}"
+    sentence = f"{unshown}; {ruled_out} is ruled out."
+    if any(difference.allowances.values()):  # more seeds alone may not settle it
+        return sentence
     target = "the margin" if judgement.criteria.margin else "the observed size"
     if judgement.seeds_to_settle is None:
         return f"{sentence} An effect of {target} would take over 10,000 {pairs} to settle."
@@ -128,8 +117,12 @@ def _undecided(judgement: Judgement, baseline: str, pairs: str) -> str:
     return f"{sentence} About {seeds:,} {pairs} would settle an effect of {target}."
 
 
+def _reasons(findings: Sequence[Finding]) -> str:
+    return ", and ".join(dict.fromkeys(code_of(item).reason for item in findings))
+
+
 def _size(judgement: Judgement, amount: float) -> str:
-    if not judgement.baseline_mean:
+    if not (scale := judgement.difference.baseline_mean):
         return number(abs(amount))
-    percent = 100 * abs(amount / judgement.baseline_mean)
+    percent = 100 * abs(amount / scale)
     return f"{percent:,.0f}%" if percent >= 10 else f"{Decimal(f'{percent:.2g}'):f}%"

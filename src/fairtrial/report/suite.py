@@ -15,6 +15,7 @@ from fairtrial.result.result import Result
 from fairtrial.result.suite import SuiteSummary
 
 _PHRASES: dict[Outcome, str] = {
+    "no_worse": "is no worse on",
     "worse": "is worse on",
     "equivalent": "is equivalent on",
     "inconclusive": "is inconclusive on",
@@ -53,8 +54,8 @@ def suite_table(results: Sequence[Result]) -> Table:
                 report.track,
                 f"{report.metric} ({report.metric_direction.partition(' ')[0]})",
                 str(report.n_seeds),
-                number(report.baseline.full.mean),
-                number(report.idea.mean),
+                number(report.arms["baseline"].mean),
+                number(report.arms["idea"].mean),
                 difference_text(report.comparison),
                 f"{report.comparison.p_value:.2g}",
                 f"{report.protocol_notes.alpha:.2g}",
@@ -69,15 +70,13 @@ def suite_table(results: Sequence[Result]) -> Table:
 def print_suite(console: Console, results: Sequence[Result], summary: SuiteSummary) -> None:
     console.print(text(f"{summary.verdict}\n", "bold"))
     print_table(console, suite_table(results))
-    for sentence in _notes(results, summary):
+    for sentence in _notes(summary):
         console.print(text(f"\n{sentence}"))
 
 
 def suite_page(results: Sequence[Result], summary: SuiteSummary) -> Page:
     page = trials_page(results)
-    overview = Section(
-        title="All tracks", table=suite_table(results), paragraphs=_notes(results, summary)
-    )
+    overview = Section(title="All tracks", table=suite_table(results), paragraphs=_notes(summary))
     # A page of several trials opens with a table of its own.
     rest = page.sections[1:] if len(results) > 1 else page.sections
     title = f"{results[0].name} on the standard tracks"
@@ -86,15 +85,8 @@ def suite_page(results: Sequence[Result], summary: SuiteSummary) -> Page:
     )
 
 
-def _notes(results: Sequence[Result], summary: SuiteSummary) -> list[str]:
-    notes = [f"Not run on {track}: {reason}" for track, reason in summary.skipped.items()]
-    reports = [it.bench_report for it in results if it.outcome == "inconclusive"]
-    if untested := [it.track for it in reports if it.protocol_notes.only_better]:
-        notes.append(
-            f"On {_and(untested)}, only a gain was tested for, so the idea may be worse. "
-            "--all-seeds tests for a loss too."
-        )
-    return notes
+def _notes(summary: SuiteSummary) -> list[str]:
+    return [f"Not run on {track}: {reason}" for track, reason in summary.skipped.items()]
 
 
 def _and(names: Sequence[str], last: str = " and ") -> str:

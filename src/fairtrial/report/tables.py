@@ -2,34 +2,39 @@
 
 from collections.abc import Sequence
 
-from fairtrial.core.vocabulary import Side
+from fairtrial.core.vocabulary import BOTH, Side
 from fairtrial.report.digits import decimals_for, with_decimals
 from fairtrial.report.page.document import Table
 from fairtrial.report.prose import scores_texts, settings_text, track_label
 from fairtrial.report.sentences import number
 from fairtrial.result.audited import Audit
-from fairtrial.result.bench_report import BenchReport, Cfg, Cost, GuardReport
+from fairtrial.result.bench_report import (
+    ArmReport,
+    BenchReport,
+    Cfg,
+    ControlReport,
+    Cost,
+    GuardReport,
+)
 from fairtrial.result.compared import Verdict
 from fairtrial.result.comparison import Comparison
 from fairtrial.result.result import Result
-from fairtrial.verdict.codes import BOTH
 
 AUDIT_HEADER = ("outcome", "gain", "p", "q", "file", "findings")
 
 
 def arms_table(report: BenchReport) -> Table:
-    arms = {"baseline": (report.baseline.full, report.baseline.best_cfg)}
-    arms |= {"idea": (report.idea, report.idea.best_cfg)}
-    arms |= {name: (control, control.best_cfg) for name, control in report.controls.items()}
+    arms: dict[str, ArmReport | ControlReport] = {side: report.arms[side] for side in BOTH}
+    arms |= report.controls
     better = report.metric_direction.partition(" ")[0]
-    scores = scores_texts([scores for scores, _ in arms.values()])
+    scores = scores_texts(list(arms.values()))
     names = list(report.further_metrics.get("baseline", ()))
     further = [
         [*scores_texts([report.further_metrics[side][name] for side in BOTH])]
         + [""] * len(report.controls)
         for name in names
     ]
-    cfgs = [settings_text(_varying(report, cfg)) for _, cfg in arms.values()]
+    cfgs = [settings_text(_varying(report, arm.best_cfg)) for arm in arms.values()]
     return Table(
         ["arm", f"test {report.metric} ({better} wins)", *names, "best configuration"],
         [*zip(arms, scores, *further, cfgs, strict=True), *_reference_rows(report)],
@@ -70,7 +75,7 @@ def _tuned_and_fixed(report: BenchReport, side: Side) -> dict[str, str]:
     notes = report.protocol_notes
     if side not in notes.tuned:  # a result from before these were recorded
         return {}
-    sweep = report.baseline.sweep if side == "baseline" else report.idea_sweep
+    sweep = report.arms[side].sweep
     tuned = [
         f"{key} (on a separate seed)"
         if side == "idea" and key in notes.frozen

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fairtrial.core.vocabulary import Outcome
+from fairtrial.core.vocabulary import Next, Outcome
 from fairtrial.result.base import Number, Record
 from fairtrial.result.comparison import Comparison, Finding
 
@@ -34,6 +34,8 @@ class Audit(Record):
     error: str | None = None
     """Why the file could not be read. Every other field is then empty."""
     outcome: Outcome | None = None
+    next: Next | None = None
+    """What a program should do with the idea."""
     verdict: str | None = None
     """The outcome in a sentence."""
     findings: list[Finding] = []  # noqa: RUF012 (Pydantic copies defaults)

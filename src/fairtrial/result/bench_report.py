@@ -1,10 +1,11 @@
 """`bench_report.json`: a superset of the earlier bench's report, whose keys keep their meaning."""
 
-from typing import Literal
+from contextlib import suppress
+from typing import Any, Literal
 
-from pydantic import ConfigDict, Field, JsonValue, computed_field
+from pydantic import ConfigDict, Field, JsonValue, computed_field, model_validator
 
-from fairtrial.core.vocabulary import Direction, ProtocolName, Side, Tuning
+from fairtrial.core.vocabulary import Direction, Equal, Goal, ProtocolName, Side
 from fairtrial.result.base import Number, Record
 from fairtrial.result.comparison import Comparison, Finding
 
@@ -15,7 +16,7 @@ class SweepPoint(Record):
     """One point of an arm's search, summarised over the seeds that tuned on it."""
 
     cfg: Cfg
-    """Before each seed's own shift."""
+    """Under per-seed tuning, before each seed's own shift."""
     mean: Number
     """The mean test score; null if a run diverged."""
     val_median: Number
@@ -36,11 +37,17 @@ class Scores(Record):
     n: int
 
 
-class BaselineReport(Record):
+class ArmReport(Scores):
     best_cfg: Cfg
-    """The best point of the search over all seeds."""
+    """The best configuration that was trained."""
     per_seed_cfg: list[Cfg]
     """The configuration behind each seed's score."""
+    sweep: list[SweepPoint]
+
+
+class BaselineReport(Record):
+    best_cfg: Cfg
+    per_seed_cfg: list[Cfg]
     sweep: list[SweepPoint]
     full: Scores
 
@@ -100,6 +107,8 @@ class PredictionReport(Record):
     p_value: Number
     """The paired test of the idea's values against the control's."""
     confirmed: bool
+    tested: bool = True
+    """False where too few seeds ran to confirm it, though they do not refute it."""
     reason: str
 
 
@@ -162,6 +171,8 @@ class Replication(Record):
     seeds: list[int]
     comparison: Comparison
     replicated: bool
+    held_back_by: list[str] = Field(default_factory=list)
+    """The messages of the findings that barred the idea on those seeds."""
 
 
 class EngineUse(Record):
@@ -173,11 +184,16 @@ class EngineUse(Record):
 
 class ProtocolNotes(Record):
     protocol: ProtocolName
-    tuning: Tuning | Literal["fixed-grid", "none"]
+    tuning: str
+    """`per-seed`, `adaptive`, `fixed-grid` under protocol v1, or `none` with nothing to tune."""
+    baseline_tuned: bool = False
+    """The user declared the baseline tuned, so it ran as configured."""
+    goal: Goal = "better"
+    equal: Equal = "steps"
     selection: Literal["validation", "test"]
     """The data on which configurations were chosen."""
     alpha: float
-    """The significance threshold used, after any correction for several looks or comparisons."""
+    """The significance threshold used, after any correction for several comparisons."""
     margin: float | None
     allow: list[str]
     paired_seeds: list[int]
@@ -189,19 +205,21 @@ class ProtocolNotes(Record):
     fixed: dict[Side, Cfg] = Field(default_factory=dict)
     """The other entries of each arm's space."""
     frozen: Cfg = Field(default_factory=dict)
-    """The idea's own hyperparameters, where they were chosen on a seed that does not score."""
+    """Only in stored results: the idea's own values, where one seed chose them."""
     allowance: dict[Side, Number] = Field(default_factory=dict)
-    """What a finer search could still give each arm. The other arm must lead by more."""
+    """What more tuning could still gain each arm. The other arm must lead by more."""
     only_better: bool = False
-    """The idea was searched less than the baseline, so it cannot be `worse` or `equivalent`."""
+    """True only in stored results whose design could not show `worse` or `equivalent`."""
     one_score: bool = False
     """An arm reported one score, so `tuning_seeds` chose what `paired_seeds` then scored."""
     runs_needed: int | None = None
-    """About how many more runs a verdict needs, where the budget ran out first."""
+    """About how many more runs a verdict needs, where the budget ended a search."""
     topped_up: Side | None
     """The arm whose scores here include re-draws."""
     runs: int
     """Training runs in all, controls included."""
+    short_runs: int = 0
+    """Further runs of a few steps, which checked the arms before the search."""
     stored_runs: int = 0
     """Those of them that came from the store."""
     kept_runs: int = 0
@@ -224,10 +242,10 @@ class BenchReport(Record):
     model: str
     metric: str
     metric_direction: Literal["lower is better", "higher is better"]
+    validation_metric: tuple[str, Direction] | None = None
+    """Its name and direction, where another metric chose the configurations."""
     n_seeds: int
-    baseline: BaselineReport
-    idea: IdeaReport
-    idea_sweep: list[SweepPoint]
+    arms: dict[Side, ArmReport]
     comparison: Comparison
     findings: list[Finding]
     """The result's findings again, so that this file never travels without them."""
@@ -251,3 +269,35 @@ class BenchReport(Record):
     further_metrics: dict[Side, dict[str, Scores]] = Field(default_factory=dict)
     """The test scores of the same runs on the track's `metrics`. Only guards act on them."""
     protocol_notes: ProtocolNotes
+
+    # The earlier bench's keys, which lay the two arms out differently.
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def baseline(self) -> BaselineReport:
+        """`arms.baseline`, with its scores under `full`."""
+        arm = dict(self.arms["baseline"])
+        return BaselineReport(**arm, full=Scores(**arm))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def idea(self) -> IdeaReport:
+        """`arms.idea`, without its sweep."""
+        return IdeaReport(**dict(self.arms["idea"]))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def idea_sweep(self) -> list[SweepPoint]:
+        return self.arms["idea"].sweep
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_arms(cls, stored: Any) -> Any:
+        """A stored report may have only those keys."""
+        with suppress(KeyError, TypeError):
+            arms = {
+                "baseline": {**stored["baseline"], **stored["baseline"]["full"]},
+                "idea": {**stored["idea"], "sweep": stored["idea_sweep"]},
+            }
+            return {"arms": arms, **stored}
+        return stored

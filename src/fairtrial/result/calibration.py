@@ -22,29 +22,30 @@ class Cell(Record):
     """One scenario under one design."""
 
     protocol: Procedure
-    seeds: Seeds
-    """With a budget, the most that it may buy."""
+    seeds: Seeds | None
+    """Null for the design's default."""
     budget: int | None
     all_seeds: bool
     one_score: bool
+    baseline_tuned: bool
     better: Rate
     """The false-win rate of a placebo, or the power for a gain. v1 goes by its own verdict."""
     worse: Rate
     coverage: Rate
-    """How often the reported interval holds `true_delta`. An early stop reports none."""
+    """How often the reported interval holds `true_delta`."""
     mean_seeds: float
     mean_runs: float
-    """With the usual seven for the controls. A budget that is refused spends none."""
+    """Without the controls."""
     mean_idea_runs: float
     """The idea's own, without controls: what a stored baseline leaves to pay."""
 
 
 class ScenarioResult(Record):
     name: str
-    kind: Literal["placebo", "gain"]
+    kind: Literal["placebo", "gain", "loss"]
     description: str
     true_delta: Number
-    """Idea minus baseline, over very many seeds. 0 for a placebo."""
+    """The difference of the arms' best mean scores, idea minus baseline. 0 for a placebo."""
     true_gain_pct: Number
     """The same, as a share of the baseline's error."""
     cells: list[Cell]

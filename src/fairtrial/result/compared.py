@@ -3,7 +3,7 @@
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from fairtrial.core.vocabulary import Direction, Outcome
+from fairtrial.core.vocabulary import Direction, Next, Outcome
 from fairtrial.result.base import Number, Record
 from fairtrial.result.comparison import Comparison, Finding
 
@@ -29,6 +29,8 @@ class AcrossTasks(Record):
 
 class Verdict(Comparison):
     outcome: Outcome
+    next: Next
+    """What a program should do with the idea."""
     summary: str
     """The outcome in a sentence."""
     findings: list[Finding]

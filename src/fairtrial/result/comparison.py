@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from fairtrial.core.vocabulary import Severity, Side
 from fairtrial.result.base import Number, Record
 
@@ -35,13 +37,19 @@ class Comparison(Record):
     n_pairs: int | None
     per_seed_diffs: list[Number] | None
     p_value: float
+    """Of a lead beyond the `allowance`, corrected for other looks. It agrees with `ci`."""
     p_exact: bool
     """False where the p-value comes from sampled rearrangements."""
     ci: tuple[float, float] | None
-    """The interval for `delta_mean`; null where there is too little data for one."""
+    """The interval for `delta_mean`, with `allowance`; null with too little data for one."""
     ci_level: float
-    ci_method: Literal["permutation", "t"]
-    """`t` where there are too few runs to invert the permutation test."""
+    ci_method: Literal["permutation", "t", "sequential"]
+    """`t` where there are too few runs to invert the permutation test. `sequential` is the
+    t-interval of a trial that may stop at any of several looks."""
+    allowance: dict[Side, Number] = Field(default_factory=dict)
+    """What more tuning could still gain each arm. It widens that arm's end of `ci`."""
+    alpha_share: float = 1.0
+    """The share of the error rate that this look at the scores spent."""
     mde: Number
     """t(0.975) times the standard error: an effect of this size is found half the time."""
     mde80: Number
@@ -49,8 +57,8 @@ class Comparison(Record):
     mde_rel_pct: Number
     """`mde` as a percentage of the baseline's mean."""
     verdict: V1Verdict
-    """The bare test at p <= 0.05, blind to every finding. Act on `outcome` instead."""
+    """The test at p <= 0.05, blind to every finding. Act on `outcome` instead."""
     system_worked: bool = False
     """Whether there is a win."""
     stopped_early: bool = False
-    """The idea was dropped while it was behind. Then `p_value` is 1, and there is no interval."""
+    """True only in stored results whose `p_value` is 1, and which have no interval."""

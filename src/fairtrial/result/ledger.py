@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from fairtrial.core.vocabulary import Outcome
+from fairtrial.core.vocabulary import Next, Outcome
 from fairtrial.result.base import Number, Record
 
 
@@ -44,7 +44,8 @@ class Attempt(Record):
     """The most that its first stage may use."""
 
     outcome: Outcome | None = None
-    """Null if it is still running, was stopped, or failed."""
+    """Null if it is still running, or was stopped. An attempt that failed is `invalid`."""
+    next: Next | None = None
     verdict: str = "It is still running, or was killed."
     metric: str | None = None
     gain_pct: Number = None
@@ -63,7 +64,8 @@ class Attempt(Record):
 
     @property
     def is_kept(self) -> bool:
-        return self.outcome == "better" and not self.is_retest and self.repeats is None
+        is_win = self.outcome in ("better", "no_worse")
+        return is_win and not self.is_retest and self.repeats is None
 
 
 class Ledger(Record):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fairtrial.core.vocabulary import Outcome, Side
+from fairtrial.core.vocabulary import Next, Outcome, Side
 from fairtrial.result.across import Across
 from fairtrial.result.base import Number, Record
 from fairtrial.result.bench_report import BenchReport
@@ -26,7 +26,7 @@ class LearningCurve(Record):
 
 
 class Result(Record):
-    """Whether an idea beat its baseline, and the evidence. Act on `outcome`.
+    """Whether an idea beat its baseline, and the evidence. Act on `outcome` or `next`.
 
     `ft.run` returns it, and `fairtrial schema` describes each of its fields.
 
@@ -41,6 +41,8 @@ class Result(Record):
     name: str
     """The idea's name."""
     outcome: Outcome
+    next: Next | None = None
+    """What a program should do with the idea. Null only in stored results that lack it."""
     verdict: str
     """The outcome in a sentence."""
     findings: list[Finding]
@@ -54,8 +56,10 @@ class Result(Record):
     files: list[str]
     """What was written, relative to the output folder."""
     system_verdict: Literal["worked", "partial", "failed"]
-    practical_verdict: Literal["helps", "harms", "no_effect"]
-    mechanism_ok: Literal[0, 1]
+    practical_verdict: Literal["helps", "harms", "no_effect"] | None
+    """Null where too few seeds ran for any test."""
+    mechanism_ok: Literal[0, 1] | None
+    """Null where a prediction was neither confirmed nor refuted."""
     system_judged: bool
     environment: dict[str, str]
     """The versions and hardware that produced the scores, and the working directory's commit."""
@@ -73,10 +77,7 @@ class Result(Record):
     def scored_runs(self) -> list[dict[str, Any]]:
         """A row for each arm on each seed: its test score (NaN if it diverged) and settings."""
         report = self.bench_report
-        arms = {
-            "baseline": (report.baseline.full.per_seed, report.baseline.per_seed_cfg),
-            "idea": (report.idea.per_seed, report.idea.per_seed_cfg),
-        }
+        arms = {side: (arm.per_seed, arm.per_seed_cfg) for side, arm in report.arms.items()}
         return [
             {"trial": self.name, "track": report.track, "arm": arm, "seed": seed}
             | ({f"across.{self.across.key}": self.across.value} if self.across else {})

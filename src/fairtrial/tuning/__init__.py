@@ -1,1 +1,1 @@
-"""Hyperparameter search: chooses the next runs from the scores so far. Imports no torch."""
+"""Chooses the next runs from the scores so far, and fills the run table. Imports no torch."""

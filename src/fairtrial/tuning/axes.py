@@ -1,105 +1,155 @@
-"""The tuned hyperparameters of one arm, as axes along which a search can step."""
+"""The tuned numbers of a space, as axes along which a search can step."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
+from typing import Any
 
-from fairtrial.core.param_names import learning_rate_key
-from fairtrial.core.space import Choice
-from fairtrial.tuning.grid import Grid, Point
+from fairtrial.core.param_names import is_length, learning_rate_key
+from fairtrial.core.records import Cfg, RunRequest
+from fairtrial.core.seeding import stream_seed
+from fairtrial.core.space import Choice, Range, Space, number_in
 
-Position = tuple[int, ...]
-"""A point's steps, followed by its choices."""
+_FAR_STEPS = 5
+_FINEST_STEP = 1 / 64
 
 
 @dataclass(frozen=True)
-class Axis:
-    """A range, on which a position is a number of steps from the centre."""
+class RangeAxis:
+    """A place on it is a number of steps from the range's centre."""
 
-    grid: Grid
     key: str
-    index: int
-    """Its place in a `Position`."""
-
-    @property
-    def is_ordered(self) -> bool:
-        return True
-
-    @property
-    def declared_centre(self) -> float:
-        return 0.0
-
-    def place(self, at: int, seed: int) -> float:
-        """Where a position lies on this seed, on a scale that all seeds share."""
-        return at + self.grid.offset(self.key, seed)
-
-    def nearest(self, place: float, seed: int) -> int:
-        return math.floor(place - self.grid.offset(self.key, seed) + 0.5)
-
-    def next(self, at: int, way: int, seed: int) -> int | None:
-        """The next position up (1) or down (-1) that has another value. None at a limit."""
-        entry, offset = self.grid.ranges[self.key], self.grid.offset(self.key, seed)
-        if entry.is_unlimited:
-            return at + way
-        value = entry.clip(self.grid.unclipped(self.key, at + offset))
-        if value == (entry.max if way > 0 else entry.min):
-            return None
-        # Rounding or a limit can give several positions one value.
-        further = range(at + way, at + 64 * way, way)
-        values = (entry.clip(self.grid.unclipped(self.key, it + offset)) for it in further)
-        return next((it for it, other in zip(further, values, strict=True) if other != value), None)
-
-
-@dataclass(frozen=True)
-class ChoiceAxis(Axis):
-    """A choice, on which a position is the index of a value."""
-
-    order: Sequence[int]
-    """The indices, in ascending order of value where all the values are numbers."""
+    entry: Range
 
     @cached_property
-    def numbers(self) -> dict[int, float]:
-        return self.grid.choices[self.key].numbers
+    def _centre(self) -> float:
+        return self.entry.centre
 
-    @property
-    def is_ordered(self) -> bool:
-        return len(self.numbers) == len(self.order)
+    def value(self, place: float) -> Any:
+        return self.entry.clip(float(f"{self.entry.moved(self._centre, place):.12g}"))
 
-    @property
-    def declared_centre(self) -> float:
-        return (len(self.order) - 1) // 2 if self.is_ordered else 0
+    def place_of(self, value: Any) -> float:
+        """On a fine lattice, where sums are exact, so that a run is asked for by one value."""
+        if (number := number_in(value)) is None:
+            return 0.0
+        try:
+            steps = self.entry.steps_between(self._centre, self.entry.clip(number))
+        except (ValueError, ZeroDivisionError):  # such as 0 on a logarithmic scale
+            return 0.0
+        return round(steps * 1024) / 1024
 
-    def place(self, at: int, seed: int) -> float:
-        return self.order.index(at)
+    def neighbour(self, place: float, step: float) -> float | None:
+        """The place `step` away, or the nearest beyond it with another value. None at a limit."""
+        value = self.value(place)
+        if value == (self.entry.max if step > 0 else self.entry.min):
+            return None
+        return next(
+            (place + it * step for it in range(1, 65) if self.value(place + it * step) != value),
+            None,
+        )
 
-    def nearest(self, place: float, seed: int) -> int:
-        return self.order[math.floor(place + 0.5)]
+    def hides_values(self, place: float, neighbour: float) -> bool:
+        return self.entry.is_continuous or abs(self.value(neighbour) - self.value(place)) > 1
 
-    def next(self, at: int, way: int, seed: int) -> int | None:
-        rank = self.order.index(at) + way
-        return self.order[rank] if 0 <= rank < len(self.order) else None
+    def can_halve(self, step: float) -> bool:
+        return step > _FINEST_STEP
 
-
-def axes_of(grid: Grid) -> list[Axis]:
-    """The learning rate comes first, and choices with no order last."""
-    axes = [Axis(grid, key, index) for index, key in enumerate(grid.ranges)]
-    for index, (key, choice) in enumerate(grid.choices.items(), len(axes)):
-        if choice.is_tuned:
-            axes.append(ChoiceAxis(grid, key, index, _order(choice)))
-    rate = learning_rate_key(grid.space)
-    return sorted(axes, key=lambda axis: (not axis.is_ordered, axis.key != rate))
-
-
-def moved(position: Position, axis: Axis, to: int) -> Position:
-    return (*position[: axis.index], to, *position[axis.index + 1 :])
-
-
-def point_at(grid: Grid, position: Position) -> Point:
-    count = len(grid.ranges)
-    return Point(position[:count], position[count:])
+    def far(self, place: float, way: int) -> Iterator[float]:
+        """Ever further places. A whole number, such as a width, may set the cost of a run."""
+        if way > 0 and not self.entry.is_continuous:
+            yield max(place, self.place_of(self.entry.high))
+            return
+        yield from (place + way * _FAR_STEPS * times for times in (1, 2, 3))
 
 
-def _order(choice: Choice) -> list[int]:
-    numbers, count = choice.numbers, len(choice.values)
-    return list(numbers if len(numbers) == count else range(count))
+@dataclass(frozen=True)
+class ListAxis:
+    """The numbers of a choice. A place on it is a rank among them."""
+
+    key: str
+    entry: Choice
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        return list(self.entry.numbers.values())
+
+    @cached_property
+    def _values(self) -> list[Any]:
+        return [self.entry.values[index] for index in self.entry.numbers]
+
+    def value(self, place: float) -> Any:
+        return self._values[round(place)]
+
+    def place_of(self, value: Any) -> float:
+        """A value that is not listed stands for the middle."""
+        number = number_in(value)
+        return (
+            self.numbers.index(number) if number in self.numbers else (len(self.numbers) - 1) // 2
+        )
+
+    def neighbour(self, place: float, step: float) -> float | None:
+        rank = place + (1 if step > 0 else -1)
+        return rank if 0 <= rank < len(self.numbers) else None
+
+    def hides_values(self, place: float, neighbour: float) -> bool:
+        """A list of lengths is a budget, which nothing between its values would beat."""
+        first, second = self.numbers[round(place)], self.numbers[round(neighbour)]
+        are_adjacent = isinstance(first, int) and abs(second - first) == 1
+        return not (are_adjacent or is_length(self.key))
+
+    def can_halve(self, step: float) -> bool:
+        return False
+
+    def far(self, place: float, way: int) -> Iterator[float]:
+        yield 0 if way < 0 else len(self.numbers) - 1
+
+    def open_ends(self, place: float) -> list[str]:
+        """Nothing lies below a weight of 0 or a count of 1, nor above a switch that is on."""
+        numbers = self.numbers
+        best, ends = numbers[round(place)], {"lowest": numbers[0], "highest": numbers[-1]}
+        is_floor = best == numbers[0] and (best == 0 or (best == 1 and isinstance(best, int)))
+        if is_floor or numbers == [0, 1]:
+            return []
+        return [end for end, value in ends.items() if value == best]
+
+
+Axis = RangeAxis | ListAxis
+Place = Mapping[str, float]
+
+
+def cfg_at(space: Space, axes: Sequence[Axis], place: Place) -> Cfg:
+    return {**space, **{axis.key: axis.value(place[axis.key]) for axis in axes}}
+
+
+def request_for(cfg: Cfg, axes: Sequence[Axis], seed: int) -> RunRequest:
+    """Configurations get different places in a batch, so that one seed's runs can share it."""
+    lane = stream_seed(0, *(cfg[axis.key] for axis in axes)) % 256 / 256 if axes else 0.0
+    return RunRequest(cfg=cfg, seed=seed, lane=lane)
+
+
+def axes_of(space: Space) -> list[Axis]:
+    """Of a space whose choices list only numbers. The learning rate comes first."""
+    axes = [
+        RangeAxis(key, entry) if isinstance(entry, Range) else ListAxis(key, entry)
+        for key, entry in space.items()
+        if isinstance(entry, Range | Choice)
+    ]
+    return sorted(axes, key=lambda axis: axis.key != learning_rate_key(space))
+
+
+def variants_of(space: Space) -> list[Space]:
+    """A space for each combination of the listed values that have no order, such as names.
+
+    Each may need its own learning rate. The numbers of a list stay together, as one choice.
+    """
+
+    def options(entry: Any) -> list[Any]:
+        if not isinstance(entry, Choice):
+            return [entry]
+        if len(ordered := entry.numbers) < 2:
+            return list(entry.values)
+        others = [it for index, it in enumerate(entry.values) if index not in ordered]
+        return [Choice(tuple(entry.values[index] for index in ordered)), *others]
+
+    return [dict(zip(space, it, strict=True)) for it in product(*map(options, space.values()))]

@@ -1,123 +1,229 @@
-"""Coordinate search on one seed, and the loop that advances many such searches together.
-
-A search is a generator. It yields the positions that it needs next, and finds their scores in
-its `Climb` when it is resumed, so that the runs of all arms and seeds can train side by side.
-"""
+"""Climbs to one arm's best configuration, one hyperparameter at a time, and refines it."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
+from typing import NamedTuple
 
-from fairtrial.core.space import Linear
+import numpy as np
+
+from fairtrial.core.param_names import is_length, learning_rate_key
+from fairtrial.core.records import Cfg, RunRecord, RunRequest
+from fairtrial.core.space import Space, number_in
 from fairtrial.core.vocabulary import Direction, loss_sign
-from fairtrial.tuning.axes import Axis, Position, moved, point_at
-from fairtrial.tuning.far_probe import FAR_STEPS
-from fairtrial.tuning.grid import Grid
-from fairtrial.tuning.sweep import NEGLIGIBLE, Ask, Evaluate
+from fairtrial.tuning.allowance import Probe, allowance, mean_losses, probe_of
+from fairtrial.tuning.axes import Axis, Place, RangeAxis, axes_of, cfg_at, request_for
+from fairtrial.tuning.strategy import Trainer
+from fairtrial.verdict.table import Hyperparameter, SearchPoint
 
-Steps = Generator[list[Position], None, None]
+_MOST_STEPS = 10
+_MOST_PASSES = 3
+# A walk has flattened out if its last step gains under this share of what its usual one did.
+_FLATTENED = 0.1
+# A far value that is worse by this many standard deviations has nothing better beyond it.
+_WALL = 3
 
-# An end that is worse than the best by this many spreads has nothing better beyond it.
-_WALL = 10
+
+class Score(NamedTuple):
+    val: float
+    """As a loss, which chooses."""
+    test: float
+    """It only measures the rise, since that must be in the units of the judged score."""
 
 
 class Climb:
-    """One arm's runs on one seed."""
+    """The search of a space whose choices list only numbers."""
 
     def __init__(
-        self, role: str, grid: Grid, seed: int, start: Position, direction: Direction
+        self, role: str, space: Space, start: Cfg, trainer: Trainer, val_direction: Direction
     ) -> None:
-        self.role, self.grid, self.seed = role, grid, seed
-        self.start = self.best = start
-        self.scores: dict[Position, tuple[float, float]] = {}
-        """Validation and test scores. The search reads only the first."""
-        self.open_ends: dict[str, int] = {}
-        """For each key, the way in which the score was still improving when the steps ran out."""
-        self._badness: dict[Position, float] = {}
-        self._sign = loss_sign(direction)
+        self.role, self.space, self.axes = role, space, axes_of(space)
+        self.place = {axis.key: axis.place_of(start.get(axis.key)) for axis in self.axes}
+        self.probes: dict[str, Probe] = {}
+        self.open_ends: dict[str, list[str]] = {}
+        """Where the score was still improving when the steps ran out."""
+        self.has_looked_far = not self.axes
+        self.unstable: list[Cfg] = []
+        """Configurations that diverged on a seed that scores."""
+        self.records: dict[tuple[object, ...], dict[int, RunRecord]] = {}
+        self._trainer, self._sign = trainer, loss_sign(val_direction)
 
-    def record(self, position: Position, val: float, test: float) -> None:
-        self.scores[position] = val, test
-        self._badness[position] = self._sign * val if math.isfinite(val) else math.inf
+    def cfg(self, place: Place | None = None) -> Cfg:
+        return cfg_at(self.space, self.axes, place or self.place)
 
-    def badness(self, position: Position) -> float:
-        return self._badness[position]
+    def request(self, seed: int, place: Place | None = None) -> RunRequest:
+        return request_for(self.cfg(place), self.axes, seed)
 
-    def try_all(self, positions: Sequence[Position]) -> Steps:
-        """Move to the best of these. A tie goes to the present position, and then to the first."""
-        positions = [self.best, *positions]
-        if missing := [it for it in dict.fromkeys(positions) if it not in self.scores]:
-            yield missing
-        self.best = min(positions, key=self._badness.__getitem__)
+    def allowance(self, deviation: float) -> float:
+        return allowance(self.probes.values(), deviation)
 
-    def along(self, axis: Axis, width: int, further: int, *, probe_far: bool = False) -> Steps:
-        """Try `width` steps each way, then up to `further` more while the best is at an end."""
-        line = [*self._beyond(axis, self.best, -1, width)][::-1]
-        line += [self.best, *self._beyond(axis, self.best, 1, width)]
-        yield from self.try_all(line)
-        self.open_ends.pop(axis.key, None)
-        for left in range(further, -1, -1):
-            way = self._way_on(line)
-            end = line[0 if way < 0 else -1]
-            if not way or not (step := [*self._beyond(axis, end, way, 1)]):
-                break
-            if not left:
-                self.open_ends[axis.key] = way
-                break
-            line = step + line if way < 0 else line + step
-            yield from self.try_all(step)
-        # Equal steps may span so little that a bowl among them is only noise.
-        is_narrow = isinstance(self.grid.space[axis.key], Linear)
-        if probe_far and (is_narrow or not _is_bowl([self._badness[it] for it in line])):
-            yield from self._probe_far(axis, line, further)
+    @property
+    def is_probed(self) -> bool:
+        return len(self.probes) == len(self.axes)
 
-    def _probe_far(self, axis: Axis, line: Sequence[Position], further: int) -> Steps:
-        """Where every run fails alike, the best of them is no optimum."""
-        near, probes = self.best, []
-        for way, end in ((-1, line[0]), (1, line[-1])):
-            if self._badness[end] - self._badness[near] <= _WALL * self._spread():
-                ray = [*self._beyond(axis, end, way, max(FAR_STEPS))]
-                probes += [ray[min(steps, len(ray)) - 1] for steps in FAR_STEPS if ray]
-        yield from self.try_all(probes)
-        if self.best != near:
-            yield from self.along(axis, 1, further)
+    def scores(
+        self, places: Sequence[Place], seeds: Sequence[int], likely: Iterable[Place] = ()
+    ) -> list[Score]:
+        orders = [(self.role, self.request(seed, it)) for it in places for seed in seeds]
+        ahead = ((self.role, self.request(seed, it)) for it in likely for seed in seeds)
+        records = self._trainer.run(orders, ahead)
+        for (_, request), record in zip(orders, records, strict=True):
+            self.records.setdefault(self._values(request.cfg), {})[request.seed] = record
+        found = np.array([(self._sign * it.val, it.test) for it in records])
+        found[[request.cfg in self.unstable for _, request in orders]] = math.nan
+        found[~np.isfinite(found).all(axis=1)] = math.nan
+        val, test = (mean_losses(it.reshape(len(places), -1)).tolist() for it in found.T)
+        return list(map(Score, val, test))
 
-    def _spread(self) -> float:
-        """How far the middling run lies from the best."""
-        finite = sorted(it for it in self._badness.values() if it < math.inf)
-        return finite[len(finite) // 2] - finite[0] if finite else 0.0
-
-    def _way_on(self, line: Sequence[Position]) -> int:
-        if self._badness[self.best] == math.inf:  # lower values are the way out of divergence
-            return -1
-        if len(line) < 2 or self.best not in (line[0], line[-1]):
-            return 0
-        way, inner = (-1, line[1]) if self.best == line[0] else (1, line[-2])
-        gain = self._badness[inner] - self._badness[self.best]
-        return way if gain > NEGLIGIBLE * self._spread() else 0
-
-    def _beyond(self, axis: Axis, start: Position, way: int, count: int) -> Iterator[Position]:
-        at: int | None = start[axis.index]
-        for _ in range(count):
-            if at is None or (at := axis.next(at, way, self.seed)) is None:
+    def climb(self, seeds: Sequence[int], passes: int = _MOST_PASSES) -> None:
+        """Probe each axis, and again while one moves, since that may move the others' best."""
+        for _ in range(passes):
+            moved = [self.probe(axis, seeds, self._step(axis)) for axis in self.axes]
+            if not any(moved[1:]):
                 return
-            yield moved(start, axis, at)
 
+    def probe(self, axis: Axis, seeds: Sequence[int], step: float) -> bool:
+        """Try a step each way, and walk on while an end is best. Returns whether it walked.
 
-def _is_bowl(badness: Sequence[float]) -> bool:
-    """Whether the scores fall strictly to their best and then rise strictly, or diverge."""
-    at = badness.index(min(badness))
-    sides = (badness[at::-1], badness[at:])
-    return all(a < b or b == math.inf for side in sides for a, b in pairwise(side))
+        It ends at the bottom of the parabola through the last three points.
+        """
+        key, start = axis.key, self.place[axis.key]
+        way, gains = None, list[float]()
+        for steps_left in range(_MOST_STEPS, -1, -1):
+            at = self.place[key]
+            sides = [it for end in (-1, 1) if (it := axis.neighbour(at, end * step)) is not None]
+            ends = (way,) if way else (1, -1)
+            beyond = filter(None, (self._two_steps(axis, at, end * step) for end in ends))
+            middle, *beside = self.scores(
+                [self._at(axis, it) for it in (at, *sides)], seeds, beyond
+            )
+            if middle.val < math.inf:  # kept at each step, since the budget may end the walk
+                tests = {side: it.test for side, it in zip(sides, beside, strict=True)}
+                self.probes[key] = probe_of(axis, at, middle.test, tests, len(seeds), step)
+            best = min(range(len(sides)), key=lambda side: beside[side].val, default=None)
+            if best is None or not beside[best].val < middle.val:
+                break
+            way = 1 if sides[best] > at else -1
+            gains.append(middle.val - beside[best].val)
+            if not steps_left:
+                # A weight decay whose best value is 0 gains less and less, without end.
+                if not gains[-1] < _FLATTENED * median(gains):
+                    self.open_ends[key] = ["highest" if way > 0 else "lowest"]
+                break
+            self.open_ends.pop(key, None)
+            self.place[key] = sides[best]
+        if axis.can_halve(step) and sides == [at - step, at + step]:
+            below, above = (it.val - middle.val for it in beside)
+            if min(below, above) >= 0 and 0 < below + above < math.inf:
+                self.place[key] += step * round(4 * (below - above) / (below + above)) / 8
+        return at != start
 
+    def look_far(self, seeds: Sequence[int], deviation: float) -> bool:
+        """Where every run fails alike, the best of them is no optimum. Go to a better far value.
 
-def run_together(searches: Iterable[tuple[Climb, Steps]], evaluate: Evaluate) -> None:
-    """Advance every search by one step at a time, with one call of `evaluate` for each step."""
-    active = list(searches)
-    while active:
-        waiting = [(climb, steps, next(steps, None)) for climb, steps in active]
-        active = [(climb, steps) for climb, steps, positions in waiting if positions]
-        wanted = [(climb, it) for climb, _, positions in waiting for it in positions or ()]
-        asks = [Ask(it.role, it.grid, point_at(it.grid, at), (it.seed,)) for it, at in wanted]
-        for (climb, position), answer in zip(wanted, evaluate(asks) if asks else (), strict=True):
-            climb.record(position, float(answer.val[0]), float(answer.test[0]))
+        Returns whether it did.
+        """
+        has_moved = False
+        for axis in self.axes:
+            if not self.records:
+                self.scores([self.place], seeds)
+            here, best = self.place[axis.key], self._best_val(seeds)
+            rays, found = [axis.far(here, way) for way in (-1, 1)], dict[float, float]()
+            while ends := [(ray, at) for ray in rays if (at := next(ray, None)) is not None]:
+                scores = self.scores([self._at(axis, at) for _, at in ends], seeds)
+                found |= {at: score.val for (_, at), score in zip(ends, scores, strict=True)}
+                # Lower values are the way out of divergence.
+                rays = [
+                    ray
+                    for ray, at in ends
+                    if abs(found[at] - best) <= _WALL * deviation
+                    or (found[at] == best and at < here)
+                ]
+            if found[far := min(found, key=found.__getitem__)] < best:
+                self.place[axis.key], has_moved = far, True
+                self.probes, self.open_ends = {}, {}
+                self.climb(seeds)
+        self.has_looked_far = True
+        return has_moved
+
+    def halve(self, seeds: Sequence[int], deviation: float, enough: float) -> None:
+        """Halve each coarse step until the allowance is at most `enough`, or that stops helping."""
+        done: set[str] = set()
+        while self.allowance(deviation) > enough:
+            coarse = [it for it in self.coarse_axes(deviation) if it.key not in done]
+            if not coarse:
+                return
+            axis = max(coarse, key=lambda it: self.probes[it.key].rise)
+            before = self.probes[axis.key]
+            self.probe(axis, seeds[: before.seeds], before.step / 2)
+            if not self.probes[axis.key].rise < before.rise:
+                done.add(axis.key)
+
+    def fixed_allowance(self, deviation: float) -> float:
+        """The part that no refinement can take away, since it lies between listed values."""
+        fixed = [it for it in self.probes.values() if not it.can_halve and it.is_coarse(deviation)]
+        return allowance(fixed, deviation)
+
+    def coarse_axes(self, deviation: float) -> list[Axis]:
+        probes = [(axis, self.probes.get(axis.key)) for axis in self.axes]
+        return [axis for axis, it in probes if it and it.can_halve and it.is_coarse(deviation)]
+
+    def points(self) -> list[SearchPoint]:
+        return [
+            SearchPoint(
+                next(iter(runs.values())).cfg,
+                {seed: (it.val, it.test) for seed, it in runs.items()},
+            )
+            for runs in self.records.values()
+        ]
+
+    def hyperparameters(
+        self, points: Sequence[SearchPoint], deviation: float
+    ) -> Iterator[Hyperparameter]:
+        """Each range, and each list of numbers whose value makes a difference."""
+        for axis in self.axes:
+            if (probe := self.probes.get(axis.key)) is None:
+                continue
+            key, place = axis.key, self.place[axis.key]
+            best = number_in(axis.value(place))
+            if isinstance(axis, RangeAxis):
+                on_limit = best in (axis.entry.min, axis.entry.max) and not axis.entry.ends_at(best)
+                yield Hyperparameter(
+                    name=key,
+                    best=best,
+                    tried=[best, *(point.cfg[key] for point in points)],
+                    open_ends=self.open_ends.get(key, []),
+                    limit=best if on_limit else None,
+                )
+            elif not is_length(key) and self._matters(key, probe, deviation):
+                ends = axis.open_ends(place)
+                yield Hyperparameter(
+                    name=key, best=best, tried=axis.numbers, open_ends=ends, listed=True
+                )
+
+    def _matters(self, key: str, probe: Probe, deviation: float) -> bool:
+        """Where a list's value makes no difference, neither do its ends and gaps."""
+        return key == learning_rate_key(self.space) or probe.slope > 2 * probe.error(deviation)
+
+    def _best_val(self, seeds: Sequence[int]) -> float:
+        """The best mean so far on these seeds, which needs no new run."""
+        means = [
+            sum(self._sign * runs[seed].val for seed in seeds) / len(seeds)
+            for runs in self.records.values()
+            if all(seed in runs for seed in seeds)
+        ]
+        return min(filter(math.isfinite, means), default=math.inf)
+
+    def _at(self, axis: Axis, place: float) -> Place:
+        return {**self.place, axis.key: place}
+
+    def _two_steps(self, axis: Axis, at: float, step: float) -> Place | None:
+        near = axis.neighbour(at, step)
+        far = None if near is None else axis.neighbour(near, step)
+        return None if far is None else self._at(axis, far)
+
+    def _step(self, axis: Axis) -> float:
+        return self.probes[axis.key].step if axis.key in self.probes else 1.0
+
+    def _values(self, cfg: Cfg) -> tuple[object, ...]:
+        return tuple(cfg[axis.key] for axis in self.axes)

@@ -1,12 +1,12 @@
 """The points of one arm's search, and the configuration that a point gives on each seed."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from fairtrial.core.param_names import learning_rate_key
+from fairtrial.core.records import RunRequest
 from fairtrial.core.seeding import stream_seed
 from fairtrial.core.space import Choice, Range, Space
 
@@ -38,8 +38,6 @@ class Grid:
     space: Space
     shifted: bool = True
     """Whether each seed shifts the values of the ranges by its own offset."""
-    centres: Mapping[str, float] = field(default_factory=dict)
-    """Centres that replace the declared ones."""
 
     @cached_property
     def ranges(self) -> dict[str, Range]:
@@ -53,7 +51,7 @@ class Grid:
 
     @cached_property
     def _centres(self) -> dict[str, float]:
-        return {key: self.centres.get(key, entry.centre) for key, entry in self.ranges.items()}
+        return {key: entry.centre for key, entry in self.ranges.items()}
 
     def unclipped(self, key: str, step: float) -> float:
         return self.ranges[key].moved(self._centres[key], step)
@@ -72,9 +70,8 @@ class Grid:
             cfg[key] = choice.values[index]
         return cfg
 
-    def centred_on(self, point: Point) -> "Grid":
-        cfg = self.cfg(point)
-        return replace(self, centres={key: cfg[key] for key in self.ranges})
+    def request(self, point: Point, seed: int) -> RunRequest:
+        return RunRequest(cfg=self.cfg(point, seed), seed=seed, draw=point.draw, lane=point.lane)
 
 
 @lru_cache(maxsize=4096)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Literal
 
@@ -10,15 +10,17 @@ import numpy as np
 
 from fairtrial.core.space import Space
 from fairtrial.core.vocabulary import Direction
-from fairtrial.tuning.far_probe import line_through, recentred
+from fairtrial.tuning.budget import BudgetSpent
 from fairtrial.tuning.grid import Grid, Point
-from fairtrial.tuning.sweep import NEGLIGIBLE, BudgetSpent, Evaluate, Sweep, extend
+from fairtrial.tuning.strategy import Trainer
+from fairtrial.tuning.sweep import NEGLIGIBLE, Sweep, extend
 
 MOST_STEPS = 14
 MOST_LINES = 16
 """A line is one combination of the other hyperparameters, tried over the whole first range."""
 # Steps per range after a typical extension.
-_TYPICAL_STEPS, _TYPICAL_CENTRED_STEPS = 7, 4
+_TYPICAL_STEPS = 7
+_CLEARANCE = 2
 _SHRINKING = 0.75
 
 Spans = dict[str, range]
@@ -34,7 +36,7 @@ class Edge:
 
 
 @dataclass(frozen=True)
-class Search:
+class GridSearch:
     sweeps: dict[str, Sweep]
     edges: list[Edge]
     cut_short: bool = False
@@ -46,79 +48,50 @@ class Search:
 def search(
     grids: Mapping[str, Grid],
     seeds: Sequence[int],
-    evaluate: Evaluate,
+    trainer: Trainer,
     direction: Direction,
-    *,
-    clearance: int = 2,
-) -> Search:
-    """Extend until each best is `clearance` steps from both ends, or there is no room.
-
-    If that ends on a flat region and a far value is better, search once more around that value.
-    """
-    found = _extended(grids, seeds, evaluate, direction, clearance)
-    if found.cut_short:
-        return found
-    try:
-        moved = {role: recentred(role, sweep, evaluate) for role, sweep in found.sweeps.items()}
-        if not any(moved.values()):
-            return found
-        grids = {role: moved[role] or grid for role, grid in grids.items()}
-        return _extended(grids, seeds, evaluate, direction, clearance)
-    except BudgetSpent:
-        return replace(found, cut_short=True)
-
-
-def _extended(
-    grids: Mapping[str, Grid],
-    seeds: Sequence[int],
-    evaluate: Evaluate,
-    direction: Direction,
-    clearance: int,
-) -> Search:
-    spans = starting_spans(grids)
-    sweeps = {role: Sweep.empty(grid, seeds, direction) for role, grid in grids.items()}
-    wanted = {role: starting_points(grid, spans) for role, grid in grids.items()}
-    sweeps = extend(sweeps, wanted, evaluate)
+) -> GridSearch:
+    """Extend until each best is two steps from both ends, or there is no room."""
+    spans = _starting_spans(grids)
+    sweeps = {role: Sweep(grid, seeds, direction) for role, grid in grids.items()}
+    wanted = {role: _starting_points(grid, spans) for role, grid in grids.items()}
+    sweeps = extend(sweeps, wanted, trainer)
     while True:
-        edges = _edges(sweeps, spans, clearance)
+        edges = _edges(sweeps, spans)
         wider = _widened(spans, edges)
         sampled = [role for role, it in grids.items() if not _all_fit(_line_levels(it, spans))]
         if wider == spans:
-            return Search(sweeps, edges, sampled=sampled)
+            return GridSearch(sweeps, edges, sampled=sampled)
         wanted = {role: _new_points(sweep, wider) for role, sweep in sweeps.items()}
         try:
-            sweeps, spans = extend(sweeps, wanted, evaluate), wider
+            sweeps, spans = extend(sweeps, wanted, trainer), wider
         except BudgetSpent:
-            return Search(sweeps, edges, cut_short=True, sampled=sampled)
+            return GridSearch(sweeps, edges, cut_short=True, sampled=sampled)
 
 
-def starting_spans(grids: Mapping[str, Grid]) -> Spans:
+def _starting_spans(grids: Mapping[str, Grid]) -> Spans:
     """For each key, steps enough to cover every arm's declared range, and at least -1..1."""
     reach: dict[str, int] = {}
     for grid in grids.values():
         for key, entry in grid.ranges.items():
-            declared = 1 if key in grid.centres else entry.steps_between(entry.low, entry.high) / 2
+            declared = entry.steps_between(entry.low, entry.high) / 2
             reach[key] = max(reach.get(key, 1), math.ceil(declared - 1e-9))
     return {key: range(-steps, steps + 1) for key, steps in reach.items()}
 
 
-def starting_points(grid: Grid, spans: Spans) -> list[Point]:
+def _starting_points(grid: Grid, spans: Spans) -> list[Point]:
     levels = _line_levels(grid, spans)
     lines = list(product(*levels)) if _all_fit(levels) else _spread_lines(levels)
     return _points_on(grid, spans, lines)
 
 
-def typical_configurations(spaces: Mapping[str, Space], *, centred: bool = False) -> int:
-    """How many configurations a search tries on one seed, summed over arms that try equally many.
-
-    A search that is `centred` starts near each arm's best value, so it is shorter.
-    """
+def typical_configurations(spaces: Mapping[str, Space]) -> int:
+    """How many configurations a search tries on one seed, summed over the arms."""
     grids = {role: Grid(space) for role, space in spaces.items()}
     spans = {
-        key: range(_TYPICAL_CENTRED_STEPS if centred else max(_TYPICAL_STEPS, len(span)))
-        for key, span in starting_spans(grids).items()
+        key: range(max(_TYPICAL_STEPS, len(span))) for key, span in _starting_spans(grids).items()
     }
-    return len(grids) * max(len(starting_points(grid, spans)) for grid in grids.values())
+    return len(grids) * max(len(_starting_points(grid, spans)) for grid in grids.values())
 
 
 def _new_points(sweep: Sweep, spans: Spans) -> list[Point]:
@@ -168,7 +141,7 @@ def _points_on(grid: Grid, spans: Spans, lines: list[tuple[int, ...]]) -> list[P
     return [Point((step, *line[:others]), line[others:]) for line in lines for step in first]
 
 
-def _edges(sweeps: Mapping[str, Sweep], spans: Spans, clearance: int) -> list[Edge]:
+def _edges(sweeps: Mapping[str, Sweep], spans: Spans) -> list[Edge]:
     """The ends that are too near an arm's best value, unless they are past a hard limit."""
     edges = []
     for role, sweep in sweeps.items():
@@ -177,9 +150,9 @@ def _edges(sweeps: Mapping[str, Sweep], spans: Spans, clearance: int) -> list[Ed
             low, high = spans[key][0], spans[key][-1]
             if best in (low, high) and _has_flattened(sweep, list(grid.ranges).index(key)):
                 continue
-            if best - low < clearance and grid.unclipped(key, low + 0.5) > entry.min:
+            if best - low < _CLEARANCE and grid.unclipped(key, low + 0.5) > entry.min:
                 edges.append(Edge(role, key, "lowest"))
-            if high - best < clearance and grid.unclipped(key, high - 0.5) < entry.max:
+            if high - best < _CLEARANCE and grid.unclipped(key, high - 0.5) < entry.max:
                 edges.append(Edge(role, key, "highest"))
     return edges
 
@@ -189,7 +162,7 @@ def _has_flattened(sweep: Sweep, axis: int) -> bool:
 
     A weight decay whose best value is 0 does that.
     """
-    line = line_through(sweep, sweep.best, axis)
+    line = _line_through(sweep, sweep.best, axis)
     last = (line if line[0] == sweep.ranking[0] else line[::-1])[:3]
     if len(last) < 3 or not np.isfinite(sweep.badness[last]).all():
         return False
@@ -204,3 +177,9 @@ def _widened(spans: Spans, edges: list[Edge]) -> Spans:
         if len(span) < MOST_STEPS:
             wider[key] = range(span.start - (end == "lowest"), span.stop + (end == "highest"))
     return wider
+
+
+def _line_through(sweep: Sweep, point: Point, axis: int) -> list[int]:
+    """The rows that differ from `point` on this axis alone, in ascending order."""
+    rows = [row for row, it in enumerate(sweep.points) if it.moved(axis, 0) == point.moved(axis, 0)]
+    return sorted(rows, key=lambda row: sweep.points[row].steps[axis])

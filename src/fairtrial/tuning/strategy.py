@@ -1,120 +1,115 @@
-"""The interface of a tuning strategy. New strategies are registered in `core/strategy_names.py`."""
+"""What a tuning strategy is, and the one loop that drives any of them."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Protocol
 
-from fairtrial.core.space import Space
-from fairtrial.core.strategy_names import STRATEGIES
+from fairtrial.core.guard import Guard
+from fairtrial.core.records import RunRecord, RunRequest
+from fairtrial.core.space import Space, centre_of
 from fairtrial.core.vocabulary import Direction
-from fairtrial.tuning.sweep import Evaluate
+from fairtrial.verdict.assess import Judgement, assess
+from fairtrial.verdict.criteria import Criteria
+from fairtrial.verdict.table import ArmRuns, RunTable
 
-if TYPE_CHECKING:
-    from fairtrial.tuning.tuned import Tuned
+# Seeds that only tune lie this far above those that score.
+TUNING_SEEDS_START = 1_000_000
+NOTHING_TUNED = "Nothing was tuned here", "Give both arms a space to cover it."
 
-DEFAULT_SEEDS = 16
-
-# These follow from the protocol or from the space, and cannot be asked for by name.
-FIXED_GRID, UNTUNED = "fixed-grid", "none"
-_IMPLIED = {
-    FIXED_GRID: "fairtrial.tuning.v1:FixedGrid",
-    UNTUNED: "fairtrial.tuning.strategies.untuned:Untuned",
-}
+Spaces = Mapping[str, Space]
+Order = tuple[str, RunRequest]
+"""An arm's role, and a run of it."""
 
 
-@dataclass(frozen=True)
-class Price:
-    """The expected number of runs: `fixed`, plus `per_seed` for each seed that scores."""
+class Trainer(Protocol):
+    """Where a strategy gets its runs. No run is trained, or paid for, twice."""
 
-    fixed: int
-    per_seed: float
+    @property
+    def runs_left(self) -> float: ...
 
-    def seeds_for(self, runs: float) -> int:
-        return max(0, math.floor((runs - self.fixed) / self.per_seed))
+    def run(
+        self, orders: Sequence[Order], likely: Iterable[Order] = (), *, essential: bool = False
+    ) -> list[RunRecord]:
+        """Raises `BudgetSpent` before it trains anything, if the runs do not fit.
 
-    def runs_for(self, seeds: int) -> int:
-        return round(self.fixed + self.per_seed * seeds)
-
-
-class Caveat(NamedTuple):
-    """Why a p-value leaves out the luck of tuning, and what the user can do about it."""
-
-    cause: str
-    advice: str
-
-
-class Wave(NamedTuple):
-    """A search after its first `seeds` seeds."""
-
-    seeds: int
-    scores: Mapping[str, Sequence[float]]
-    """Each arm's test scores so far."""
-    tuned: Callable[[], "Tuned"]
-
-    @classmethod
-    def of(cls, tuned: "Tuned") -> "Wave":
-        scores = {role: it.test.tolist() for role, it in tuned.selections.items()}
-        return cls(len(tuned.seeds), scores, lambda: tuned)
-
-
-@dataclass(frozen=True)
-class Strategy(ABC):
-    """Chooses each arm's configurations, and the run that gives each seed its score."""
-
-    name: str
-    all_seeds: bool = False
-    """Search both arms alike, since the trial will not stop early."""
-
-    chooses_on_scoring_seeds: ClassVar[bool]
-    """If so, a run must report a validation score that is separate from its test score."""
-    caveat: ClassVar[Caveat | None]
-    """None only if the p-value covers the luck of tuning."""
-    chooses_on_test: ClassVar[bool] = False
-    extra_seeds: ClassVar[int] = 0
-    """The number of seeds that only tune, and never score."""
-    default_seeds: ClassVar[int] = DEFAULT_SEEDS
-    stops_early: ClassVar[bool] = False
-    """Whether it runs its seeds in `waves`, after any of which a losing idea may be dropped."""
-
-    @abstractmethod
-    def tune(
-        self,
-        spaces: Mapping[str, Space],
-        seeds: Sequence[int],
-        evaluate: Evaluate,
-        direction: Direction,
-    ) -> "Tuned":
-        """Tune the arms, which `spaces` lists by role, training only through `evaluate`.
-
-        To stop early, return a result that has only the first of `seeds`.
+        Idle workers may train `likely` runs ahead of time. They count only once they are ordered.
+        `essential` runs may pass a limit of time, which is only an estimate.
         """
 
-    def waves(
-        self,
-        spaces: Mapping[str, Space],
-        seeds: Sequence[int],
-        evaluate: Evaluate,
-        direction: Direction,
-    ) -> Iterator[Wave]:
-        """Tune some seeds at a time, training each wave only when it is asked for."""
-        yield Wave.of(self.tune(spaces, seeds, evaluate, direction))
+
+class Quote(NamedTuple):
+    """The runs that tuning and scoring take, without the controls."""
+
+    typical: int
+    most: int | None
+    """None where a search may be extended without a set limit."""
+    seeds: int
+    """The most seeds that score."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strategy(ABC):
+    name: str
+    criteria: Criteria
+    val_direction: Direction
+    """That of the validation score, which may be another metric than the test score."""
+    seeds: int | Literal["auto"] | None = None
+    first_seed: int = 0
+    all_seeds: bool = False
+    baseline_tuned: bool = False
+    has_budget: bool = False
+    """The user set the trainer's limit, which replaces the strategy's own."""
+
+    @property
+    @abstractmethod
+    def seeds_at_once(self) -> int:
+        """How many seeds train together, which decides whether batching pays."""
 
     @abstractmethod
-    def price(self, spaces: Mapping[str, Space]) -> Price:
-        """The runs that `tune` is expected to need, for all arms together."""
+    def first_run(self, space: Space) -> RunRequest:
+        """A run that the search of this space will need."""
 
-    def runs_for_another_seed(self, tuned: "Tuned") -> int:
-        """The runs that one more seed would add to a finished search."""
-        if not self.chooses_on_scoring_seeds:
-            return len(tuned.sweeps)
-        return sum(tuned.full_sweep(it).configurations + tuned.one_score for it in tuned.sweeps)
+    @abstractmethod
+    def quote(self, spaces: Spaces, budget: float) -> Quote: ...
+
+    @abstractmethod
+    def looks(self, spaces: Spaces, trainer: Trainer) -> Iterator[RunTable]:
+        """Tune the baseline and the idea, and yield the table each time that it is to be tested.
+
+        It yields at least once, however small the budget.
+        """
+
+    @abstractmethod
+    def tune_alone(
+        self, role: str, space: Space, seeds: Sequence[int], trainer: Trainer
+    ) -> ArmRuns:
+        """Tune a control arm, and score it on these seeds."""
+
+    def for_budget(self, spaces: Spaces, runs: float) -> "Strategy":
+        """The strategy to use with this many runs."""
+        return self
+
+    def searched(self, spaces: Spaces) -> dict[str, Space]:
+        """The spaces, with a baseline that is declared tuned fixed at its centre."""
+        fixed = {"baseline": centre_of(spaces["baseline"])} if self.baseline_tuned else {}
+        return {**spaces, **fixed}
+
+    def at_threshold(self, alpha: float) -> "Strategy":
+        return replace(self, criteria=replace(self.criteria, alpha=alpha))
 
 
-@cache
-def strategy_named(name: str, *, all_seeds: bool = False) -> Strategy:
-    strategy: Strategy = resolve_name((STRATEGIES | _IMPLIED)[name])(name, all_seeds)
-    return strategy
+def tune_and_compare(
+    strategy: Strategy, spaces: Spaces, trainer: Trainer, guards: Sequence[Guard] = ()
+) -> Judgement:
+    """Look at the scores whenever the strategy says, until they decide or the strategy ends.
+
+    Calibration calls this too, so that what it measures is what users run.
+    """
+    declared = {"baseline": strategy.baseline_tuned, "idea": False}
+    for table in strategy.looks(strategy.searched(spaces), trainer):
+        table = replace(table.with_arms(declared_tuned=declared), guards=guards)
+        judgement = assess(table, strategy.criteria)
+        if judgement.is_settled:
+            break
+    return judgement

@@ -1,85 +1,43 @@
-"""The scores that a search collects, and the choice of the best runs among them."""
+"""The runs of one arm's grid, and the choice of the best among them."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fairtrial.core.records import RunRecord
 from fairtrial.core.vocabulary import Direction, loss_sign
 from fairtrial.tuning.grid import Grid, Point
-
-Floats = NDArray[np.float64]
+from fairtrial.tuning.strategy import Trainer
+from fairtrial.verdict.stats.permutation import Floats
+from fairtrial.verdict.table import SearchPoint
 
 NEGLIGIBLE = 0.01
 """A step that gains less than this share of the spread of a search's scores has flattened out."""
 
 
-class Ask(NamedTuple):
-    """A request to train one point of one arm, on some seeds."""
-
-    role: str
-    grid: Grid
-    point: Point
-    seeds: Sequence[int]
-    seed_offset: int = 0
-    """Each seed's configuration is trained on the seed this far above it."""
-
-
-class Answer(NamedTuple):
-    val: Floats
-    test: Floats
-
-
-Evaluate = Callable[[Sequence[Ask]], Sequence[Answer]]
-
-
-class BudgetSpent(Exception):
-    """Raised by an `Evaluate`, before it trains anything, where the runs would not fit."""
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The run that gives each seed its score."""
-
-    points: Sequence[Point]
-    val: Floats
-    test: Floats
-
-
 @dataclass(frozen=True)
 class Sweep:
-    """One arm's scores, a row for each point and a column for each seed."""
+    """A row of runs for each point, with a column for each seed."""
 
     grid: Grid
     seeds: Sequence[int]
-    points: Sequence[Point]
-    val: Floats
-    test: Floats
     direction: Direction
-    ran: NDArray[np.bool_] | None = None
-    """Which seeds ran each point, unless all did. The other scores are NaN."""
+    """That of the score that chooses."""
+    points: Sequence[Point] = ()
+    records: Sequence[Sequence[RunRecord]] = ()
 
-    @property
-    def configurations(self) -> int:
-        """How many a seed tried, on average."""
-        return len(self.points) if self.ran is None else round(self.ran.sum() / len(self.seeds))
+    @cached_property
+    def val(self) -> Floats:
+        return np.array([[it.val for it in row] for row in self.records])
 
-    def seeds_that_ran(self, row: int) -> NDArray[np.bool_]:
-        return np.ones(len(self.seeds), dtype=bool) if self.ran is None else self.ran[row]
-
-    def median_badness(self, row: int) -> float:
-        """If seeds ran different points, each seed's scores are first levelled with the rest."""
-        if self.ran is None:
-            return float(np.median(self.badness[row]))
-        levels = self.badness.min(axis=0)
-        finite = np.isfinite(levels)
-        offsets = np.where(finite, levels - np.median(levels[finite]), 0) if finite.any() else 0
-        return float(np.median((self.badness[row] - offsets)[self.ran[row]]))
+    @cached_property
+    def test(self) -> Floats:
+        return np.array([[it.test for it in row] for row in self.records])
 
     @cached_property
     def badness(self) -> Floats:
@@ -108,35 +66,50 @@ class Sweep:
     def best(self) -> Point:
         return self.points[int(self.ranking[0])]
 
-    def each_seeds_best(self) -> Selection:
-        """A tie goes to the point that is better over all seeds."""
-        rows = self.ranking[self.badness[self.ranking].argmin(axis=0)]
-        columns = np.arange(len(self.seeds))
-        points = [self.points[row] for row in rows]
-        return Selection(points, self.val[rows, columns], self.test[rows, columns])
+    @cached_property
+    def val_is_test(self) -> bool:
+        return val_is_test(self.val, self.test)
 
-    def extended(self, points: Sequence[Point], answers: Sequence[Answer]) -> "Sweep":
-        val = np.array([*self.val, *(answer.val for answer in answers)], dtype=float)
-        test = np.array([*self.test, *(answer.test for answer in answers)], dtype=float)
-        return Sweep(self.grid, self.seeds, [*self.points, *points], val, test, self.direction)
+    @cached_property
+    def best_rows(self) -> list[int]:
+        """Each seed's best point. A tie goes to the one that is better over all seeds."""
+        rows: list[int] = self.ranking[self.badness[self.ranking].argmin(axis=0)].tolist()
+        return rows
 
-    @classmethod
-    def empty(cls, grid: Grid, seeds: Sequence[int], direction: Direction) -> "Sweep":
-        nothing = np.empty((0, len(seeds)))
-        return cls(grid, seeds, [], nothing, nothing, direction)
+    def each_seeds_best(self) -> list[RunRecord]:
+        return [self.records[row][column] for column, row in enumerate(self.best_rows)]
+
+    def search_points(self) -> list[SearchPoint]:
+        """Each has its configuration before any seed's shift."""
+        return [
+            SearchPoint(
+                self.grid.cfg(point), {it.seed: (it.val, it.test) for it in row}, point.draw
+            )
+            for point, row in zip(self.points, self.records, strict=True)
+        ]
+
+
+def val_is_test(val: Floats, test: Floats) -> bool:
+    """Whether the two scores are one. A solved task, where all scores are equal, does not count."""
+    finite = np.isfinite(val)
+    return np.array_equal(val[finite], test[finite]) and len(np.unique(val[finite])) > 1
 
 
 def extend(
-    sweeps: dict[str, Sweep], wanted: dict[str, list[Point]], evaluate: Evaluate
+    sweeps: dict[str, Sweep], wanted: dict[str, list[Point]], trainer: Trainer
 ) -> dict[str, Sweep]:
-    """Evaluate more points for several arms in one go."""
-    asks = [
-        Ask(role, sweeps[role].grid, point, sweeps[role].seeds)
+    """Run more points for several arms in one go."""
+    orders = [
+        (role, sweeps[role].grid.request(point, seed))
         for role, points in wanted.items()
         for point in points
+        for seed in sweeps[role].seeds
     ]
-    answers = iter(evaluate(asks))
-    return sweeps | {
-        role: sweeps[role].extended(points, [next(answers) for _ in points])
-        for role, points in wanted.items()
-    }
+    records, extended = iter(trainer.run(orders)), dict(sweeps)
+    for role, points in wanted.items():
+        sweep = sweeps[role]
+        rows = [[next(records) for _ in sweep.seeds] for _ in points]
+        extended[role] = replace(
+            sweep, points=[*sweep.points, *points], records=[*sweep.records, *rows]
+        )
+    return extended

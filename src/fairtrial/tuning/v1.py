@@ -1,76 +1,97 @@
 """`--protocol v1`: the earlier bench's unfair tuning, on one fixed grid and by test score."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
+from fairtrial.core.param_names import learning_rate_key
+from fairtrial.core.records import RunRequest
 from fairtrial.core.space import Range, Space
-from fairtrial.core.vocabulary import Direction, loss_sign
+from fairtrial.core.vocabulary import loss_sign
 from fairtrial.tuning.grid import Grid, Point
-from fairtrial.tuning.search import Edge
-from fairtrial.tuning.strategy import Caveat, Price, Strategy
-from fairtrial.tuning.sweep import Ask, Evaluate, Selection, Sweep, extend
-from fairtrial.tuning.tuned import Tuned
+from fairtrial.tuning.strategy import Quote, Spaces, Strategy, Trainer
+from fairtrial.tuning.sweep import Sweep, extend
+from fairtrial.verdict.table import ArmRuns, Hyperparameter, RunTable, Search
 
 SEEDS = 8
 BASELINE_SEEDS = 4
 SIZES = {"n_train": 400, "n_test": 100}
 
 
+@dataclass(frozen=True, kw_only=True)
 class FixedGrid(Strategy):
-    chooses_on_scoring_seeds = True
-    chooses_on_test = True
-    caveat = Caveat("One configuration per arm serves every seed", "Use --protocol fair.")
-    default_seeds = SEEDS
+    @property
+    def seeds_at_once(self) -> int:
+        return self.seeds if isinstance(self.seeds, int) else SEEDS
 
-    def tune(
-        self,
-        spaces: Mapping[str, Space],
-        seeds: Sequence[int],
-        evaluate: Evaluate,
-        direction: Direction,
-    ) -> Tuned:
+    def first_run(self, space: Space) -> RunRequest:
+        grid = Grid(space, shifted=False)
+        centre = Point((0,) * len(grid.ranges), (0,) * len(grid.choices))
+        return grid.request(centre, self.first_seed)
+
+    def quote(self, spaces: Spaces, budget: float) -> Quote:
+        values, seeds = _shared_values(spaces), self.seeds_at_once
+        counts = {role: len(_points(Grid(space), values)) for role, space in spaces.items()}
+        # Only the baseline's best configuration runs on every seed.
+        rejected = counts["baseline"] - 1
+        runs = min(seeds, BASELINE_SEEDS) * rejected + seeds * (sum(counts.values()) - rejected)
+        return Quote(runs, runs, seeds)
+
+    def looks(self, spaces: Spaces, trainer: Trainer) -> Iterator[RunTable]:
+        seeds = range(self.first_seed, self.first_seed + self.seeds_at_once)
+        yield RunTable(
+            arms=self._tune(spaces, seeds, trainer),
+            seeds=seeds,
+            tuning=self.name,
+            tuning_caveat=("One configuration per arm serves every seed", "Use --protocol fair."),
+        )
+
+    def tune_alone(
+        self, role: str, space: Space, seeds: Sequence[int], trainer: Trainer
+    ) -> ArmRuns:
+        return self._tune({role: space}, seeds, trainer)[role]
+
+    def _tune(self, spaces: Spaces, seeds: Sequence[int], trainer: Trainer) -> dict[str, ArmRuns]:
         values = _shared_values(spaces)
         sweeps = {
-            role: Sweep.empty(
+            role: Sweep(
                 Grid(space, shifted=False),
                 seeds[:BASELINE_SEEDS] if role == "baseline" else seeds,
-                direction,
+                self.criteria.direction,
             )
             for role, space in spaces.items()
         }
         wanted = {role: _points(sweep.grid, values) for role, sweep in sweeps.items()}
-        sweeps = extend(sweeps, wanted, evaluate)
-        best, selections, edges = {}, {}, []
-        for role, sweep in sweeps.items():
-            badness = np.where(np.isfinite(sweep.test), loss_sign(direction) * sweep.test, math.inf)
-            best[role] = int(badness.mean(axis=1).argmin())
-            point = sweep.points[best[role]]
-            (answer,) = evaluate([Ask(role, sweep.grid, point, seeds)])
-            selections[role] = Selection([point] * len(seeds), *answer)
-            for axis, key in enumerate(sweep.grid.ranges):
-                steps = [each.steps[axis] for each in sweep.points]
-                if point.steps[axis] == min(steps):
-                    edges.append(Edge(role, key, "lowest"))
-                elif point.steps[axis] == max(steps):
-                    edges.append(Edge(role, key, "highest"))
-        return Tuned(
-            strategy_name=self.name,
-            seeds=seeds,
-            sweeps=sweeps,
-            best=best,
-            selections=selections,
-            edges=edges,
-        )
+        sweeps = extend(sweeps, wanted, trainer)
+        return {role: _best_of(role, sweep, seeds, trainer) for role, sweep in sweeps.items()}
 
-    def price(self, spaces: Mapping[str, Space]) -> Price:
-        values = _shared_values(spaces)
-        counts = {role: len(_points(Grid(space), values)) for role, space in spaces.items()}
-        # Only the baseline's best configuration runs on every seed.
-        rejected = counts.get("baseline", 1) - 1
-        return Price(BASELINE_SEEDS * rejected, sum(counts.values()) - rejected)
+
+def _best_of(role: str, sweep: Sweep, seeds: Sequence[int], trainer: Trainer) -> ArmRuns:
+    losses = np.where(np.isfinite(sweep.test), loss_sign(sweep.direction) * sweep.test, math.inf)
+    best, grid = sweep.points[int(losses.mean(axis=1).argmin())], sweep.grid
+    records = trainer.run([(role, grid.request(best, seed)) for seed in seeds])
+    cfg, points, rate = grid.cfg(best), sweep.search_points(), learning_rate_key(grid.space)
+    tried = {key: [point.cfg[key] for point in points] for key in grid.ranges}
+    search = Search(
+        configurations=len(points),
+        distinct_configurations=len(points),
+        seeds=len(sweep.seeds),
+        hyperparameters=[Hyperparameter(name=k, best=cfg[k], tried=it) for k, it in tried.items()],
+        learning_rates=None if rate is None else len({repr(it.cfg[rate]) for it in points}),
+        points=points,
+        tuning_seeds=sweep.seeds,
+    )
+    return ArmRuns(
+        scores=np.array([it.test for it in records]),
+        records=records,
+        space=grid.space,
+        search=search,
+        cfg=cfg,
+        selected_by=["test score"] if len(points) > 1 else [],
+    )
 
 
 def _shared_values(spaces: Mapping[str, Space]) -> dict[str, set[float]]:

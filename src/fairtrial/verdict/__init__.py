@@ -1,4 +1,1 @@
-"""The fairness rules, the statistical tests, and the one place that decides an outcome."""
-
-# Each rule declares its code on import, and `codes` must know them all.
-from fairtrial.verdict import rules  # noqa: F401
+"""The run table, the fairness rules and the tests, and `assess`, the one place that decides."""

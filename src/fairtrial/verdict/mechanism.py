@@ -8,8 +8,6 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.prediction import Prediction
 from fairtrial.core.records import RunRecord
 from fairtrial.result.bench_report import PredictionReport
-from fairtrial.result.comparison import Finding
-from fairtrial.verdict.codes import finding
 from fairtrial.verdict.stats.permutation import Floats, sign_flip_test
 from fairtrial.verdict.stats.power import fewest_pairs
 
@@ -46,6 +44,7 @@ def judge_prediction(
         if np.isfinite(observed) and np.isfinite(control_value):
             p_value = _separation(values["idea"], values[control])
     objection = _objection(prediction, observed, control_value, spoiled)
+    is_open = objection is None and p_value is not None and seeds < fewest_pairs(alpha)
     objection = objection or _not_told_apart(p_value, seeds, alpha)
     return PredictionReport(
         name=prediction.name or prediction.key,
@@ -59,19 +58,24 @@ def judge_prediction(
         control_value=control_value,
         p_value=p_value,
         confirmed=objection is None,
+        tested=not is_open,
         reason=objection or "the idea meets the threshold, and the control does not",
     )
 
 
-def unverified(predictions: Sequence[Prediction]) -> list[Finding]:
-    names = [each.name or each.key for each in predictions if each.control is None]
-    if not names:
-        return []
-    message = (
-        f"Nothing could show these predictions wrong, since they have no control: "
-        f"{', '.join(names)}. Add an arm that should fail them, and name it in control=."
+def why_unmeasured(prediction: Prediction, role: str, records: Sequence[RunRecord]) -> str | None:
+    """None if some run logged the key, or if all diverged."""
+    finished = [record for record in records if record.status == "finished"]
+    if (
+        prediction.key == "score"
+        or not finished
+        or any(prediction.key in it.logged for it in records)
+    ):
+        return None
+    return (
+        f"A prediction measures {prediction.key!r}, but no probe or log of the {role} arm gives "
+        f"that. It has: {', '.join(['score', *finished[0].logged])}."
     )
-    return [finding("unverified_mechanism", message)]
 
 
 def _objection(
@@ -126,10 +130,6 @@ def _per_seed(prediction: Prediction, role: str, records: Sequence[RunRecord]) -
     if prediction.key == "score":
         return np.array([record.test for record in records])
     series = [record.logged.get(prediction.key) for record in records]
-    if not any(series) and any(np.isfinite(record.test) for record in records):
-        known = ", ".join(["score", *records[0].logged])
-        raise InputError(
-            f"A prediction measures {prediction.key!r}, but no probe or log of the {role} arm "
-            f"gives that. It has: {known}."
-        )
+    if reason := why_unmeasured(prediction, role, records):
+        raise InputError(reason)
     return np.array([getattr(each, prediction.over_time) if each else np.nan for each in series])

@@ -1,31 +1,43 @@
-"""How the earlier bench, protocol v1, judges: by the bare test, whatever the findings."""
+"""The keys of the earlier bench's reports, which say the outcome in its own words."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from fairtrial.core.vocabulary import Direction, loss_sign
+from fairtrial.core.vocabulary import Goal, Side
 from fairtrial.result.comparison import V1Verdict
 
 if TYPE_CHECKING:
-    from fairtrial.verdict.judge import Judgement
+    from fairtrial.verdict.assess import Judgement
 
 ALPHA = 0.05
 GAIN: V1Verdict = "idea better (significant)"
 LOSS: V1Verdict = "idea worse (significant)"
 NO_EFFECT: V1Verdict = "no measurable effect"
-
 TRACKS = ("tabular", "vision", "sequence", "dynamics")
 """The tracks that the earlier bench had built in."""
 
 
-def verdict(delta: float, p_value: float, direction: Direction) -> V1Verdict:
-    if p_value > ALPHA:
+def keys(judgement: "Judgement", protocol: str, mechanism_confirmed: bool | None) -> dict[str, Any]:
+    """The top-level keys. `mechanism_confirmed` is None for predictions that were not tested."""
+    win, difference = worked(protocol, judgement), judgement.difference
+    practical: str | None = practical_verdict(win, judgement.comparison.verdict)
+    if protocol == "fair" and difference.leader_as_trained == "baseline":
+        practical = "harms"
+    elif protocol == "fair" and not difference.can_decide:
+        practical = None
+    return {
+        "worked": win,
+        "system_verdict": system_verdict(win, bool(mechanism_confirmed)),
+        "practical_verdict": practical,
+        "mechanism_ok": None if mechanism_confirmed is None else int(mechanism_confirmed),
+        "system_judged": True,
+    }
+
+
+def verdict(ahead: Side, p_value: float, goal: Goal = "better") -> V1Verdict:
+    """Showing that an idea is no worse shows no gain."""
+    if p_value > ALPHA or (ahead, goal) == ("idea", "no-worse"):
         return NO_EFFECT
-    return GAIN if loss_sign(direction) * delta < 0 else LOSS
-
-
-def selection(protocol: str) -> Literal["test", "validation"]:
-    """The data on which a protocol chooses configurations."""
-    return "test" if protocol == "v1" else "validation"
+    return GAIN if ahead == "idea" else LOSS
 
 
 def worked(protocol: str, judgement: "Judgement") -> bool:

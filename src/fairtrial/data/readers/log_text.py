@@ -22,6 +22,9 @@ _PAIR = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_NO_NUMBER = re.compile(
+    r"""(?<![\w./@-])([^\W\d][\w./@-]{0,100}+)["']?[ \t]*+[:=][ \t]*+(?![\[("']?[-+.]?\d)"""
+)
 _BOXED = re.compile(r"\s*+[|\u2502]\s*+(\S++)\s*+[|\u2502]\s*+(\S++)\s*+[|\u2502]\s*+")
 _SAVED_FILE = re.compile(r"(?<!\S)\S+\.(?:ckpt|pth?|h5|hdf5|keras|safetensors|bin|pkl|npz)\b")
 # A traceback or a warning quotes the line of source that it came from.
@@ -47,6 +50,7 @@ def printed_pairs(lines: list[str]) -> tuple[dict[int, LogRow], dict[str, float]
     """The row of each line that has one, and the planned totals, such as 10 in "epoch 3/10"."""
     rows: dict[int, LogRow] = {}
     planned: dict[str, float] = {}
+    scores: set[str] = set()
     for at, line in enumerate(lines):
         if at and _BEFORE_SOURCE.search(lines[at - 1]) and _INDENTED.match(line):
             continue
@@ -54,6 +58,12 @@ def printed_pairs(lines: list[str]) -> tuple[dict[int, LogRow], dict[str, float]
             rows.setdefault(at, {})[name] = value
             if total is not None:
                 planned[name] = total
+        for match in _NO_NUMBER.finditer(line) if scores else ():
+            # "val_loss: None" is a missing score, so the one before it must not stand in.
+            is_missing = match[1] in scores and match[1] not in rows.get(at, ())
+            if is_missing and not _RECORD.search(line[: match.start()]):
+                rows.setdefault(at, {})[match[1]] = None
+        scores.update(filter(direction_of, rows.get(at, ())))
     _drop_preamble(list(rows.values()))
     return rows, planned
 

@@ -8,15 +8,15 @@ import hashlib
 
 import numpy as np
 
-from fairtrial.experiment.contest import Contest
+from fairtrial.core.vocabulary import BOTH
 from fairtrial.result.ledger import Confirmation, Ledger
-from fairtrial.verdict.codes import BOTH
 from fairtrial.verdict.stats.online import lond_threshold, seeds_for_equal_power
+from fairtrial.verdict.table import RunTable
 
 
-def scores_digest(contest: Contest) -> str:
+def scores_digest(table: RunTable) -> str:
     """The same for two attempts whose arms scored the same, however their code is written."""
-    scores = np.array([contest.selections[side].test for side in BOTH], dtype=np.float64)
+    scores = np.array([table.arms[side].scores for side in BOTH], dtype=np.float64)
     return hashlib.blake2b(scores.tobytes(), digest_size=16).hexdigest()
 
 

@@ -1,15 +1,15 @@
 """One trial's entry in a ledger, from its start to its report."""
 
+import math
 import time
-from dataclasses import fields, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from fairtrial.core.arm import Arm
 from fairtrial.core.vocabulary import loss_sign
 from fairtrial.experiment.conclusion import idea_name
-from fairtrial.experiment.confirm import not_replicated, repeated
+from fairtrial.experiment.confirm import repeated
 from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.files import PAGE, write_result
 from fairtrial.experiment.ledger import confirmations
@@ -17,10 +17,11 @@ from fairtrial.experiment.ledger.folder import update_ledger
 from fairtrial.experiment.ledger.revisions import keep_revisions
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import Setup
-from fairtrial.experiment.runner import Runner
 from fairtrial.report.change import change_text
 from fairtrial.result.ledger import Attempt, Ledger
 from fairtrial.result.result import Result
+from fairtrial.verdict.assess import WINS
+from fairtrial.verdict.codes import finding
 
 
 class Entry:
@@ -47,11 +48,12 @@ class Entry:
 
         self._attempt = update_ledger(self._folder, add).attempts[-1]
         keep_revisions(setup, self._folder, self._attempt.number)
-        self.options = replace(
-            options,
+        strategy = replace(
+            setup.strategy,
             first_seed=self._attempt.first_seed,
             all_seeds=options.all_seeds or options.retest,
         )
+        self.setup = replace(setup, strategy=strategy)
 
     def __enter__(self) -> Self:
         return self
@@ -60,25 +62,26 @@ class Entry:
         if isinstance(error, KeyboardInterrupt):
             self._end(verdict="It was stopped.")
         elif error is not None:
-            self._end(verdict="It failed: " + str(error).partition("\n")[0])
+            cause = str(error).partition("\n")[0]
+            self._end(outcome="invalid", next="fix", verdict=f"It failed: {cause}")
 
-    def confirmed(self, evidence: Evidence, runner: Runner) -> Evidence:
+    def confirmed(self, evidence: Evidence) -> Evidence:
         """A win stands only if it repeats on fresh seeds, at the ledger's next threshold."""
-        digest = self._digest = confirmations.scores_digest(evidence.contest)
-        if self._attempt.is_retest or evidence.judgement().outcome != "better":
+        digest = self._digest = confirmations.scores_digest(evidence.table)
+        if self._attempt.is_retest or evidence.judgement.outcome not in WINS:
             return evidence
         ledger = update_ledger(self._folder, lambda it: confirmations.with_confirmation(it, digest))
         reserved = confirmations.confirmation_of(ledger, digest)
         assert reserved is not None
         if reserved.won is False:
             message = "This change was tested on fresh seeds before, and did not win there."
-            return not_replicated(evidence, message)
-        design = replace(evidence.design, seeds=reserved.seeds, first_seed=reserved.first_seed)
-        runner.progress.plan(
-            runner.runs + design.price(evidence.setup.contest_spaces).runs_for(reserved.seeds)
-        )
-        evidence = repeated(evidence, runner, design, reserved.threshold)
-        won = bool(evidence.replication and evidence.replication.replicated)
+            return evidence.with_table(findings=[finding("not_replicated", message, bars=["idea"])])
+        strategy = evidence.strategy.at_threshold(reserved.threshold)
+        strategy = replace(strategy, seeds=reserved.seeds, first_seed=reserved.first_seed)
+        runner, spaces = evidence.runs.runner, evidence.setup.contest_spaces
+        runner.progress.plan(runner.runs + strategy.quote(spaces, math.inf).typical)
+        evidence = repeated(evidence, strategy)
+        won = bool(evidence.table.replication and evidence.table.replication.replicated)
         update_ledger(self._folder, lambda it: confirmations.with_outcome(it, digest, won=won))
         return evidence
 
@@ -88,13 +91,14 @@ class Entry:
         notes, fresh = report.protocol_notes, report.replication
         comparison = fresh.comparison if fresh else report.comparison
         gain = -loss_sign(evidence.setup.criteria.direction) * (comparison.delta_mean or 0)
-        scale = abs(evidence.judgement().baseline_mean)
+        scale = abs(evidence.judgement.difference.baseline_mean)
         self._end(
             outcome=result.outcome,
+            next=result.next,
             verdict=result.verdict,
             metric=report.metric,
             gain_pct=100 * gain / scale if scale else None,
-            p_value=None if comparison.stopped_early else comparison.p_value,
+            p_value=comparison.p_value,
             threshold=1 - comparison.ci_level,
             scores_digest=self._digest,
             runs=notes.runs - notes.stored_runs,
@@ -104,7 +108,9 @@ class Entry:
     def _end(self, **found: Any) -> None:
         def end(ledger: Ledger) -> Ledger:
             attempts = list(ledger.attempts)
-            same = [it.number for it in attempts if it.outcome and it.scores_digest == self._digest]
+            same = [
+                it.number for it in attempts if self._digest and it.scores_digest == self._digest
+            ]
             # A loss that is later allowed to win, by --allow, is a new result and no repeat.
             same = [it for it in same if attempts[it - 1].outcome == found.get("outcome")]
             more = {"repeats": min(same, default=None), "seconds": time.monotonic() - self._started}
@@ -116,18 +122,6 @@ class Entry:
 
 def describe_change(setup: Setup) -> str:
     """The revisions, the parts and the hyperparameters in which the two arms differ."""
-    baseline, idea = setup.jobs["baseline"].arm, setup.jobs["idea"].arm
-    revisions = [change_text(setup.change)] if setup.change else []
-    parts = [
-        it.name
-        for it in fields(Arm)
-        if it.name not in ("name", "off", "space", "ref")
-        and getattr(idea, it.name) != getattr(baseline, it.name)
-    ]
-    before = baseline.space or {}
-    entries = [
-        f"{key}={getattr(entry, '__name__', entry)}"
-        for key, entry in (idea.space or {}).items()
-        if key not in before or repr(before[key]) != repr(entry)
-    ]
-    return ", ".join([*revisions, *parts, *entries]) or "nothing"
+    revisions, space = [change_text(setup.change)] if setup.change else [], setup.spaces["idea"]
+    entries = [f"{key}={getattr(space[key], '__name__', space[key])}" for key in setup.changed_keys]
+    return ", ".join([*revisions, *setup.changed_parts, *entries]) or "nothing"

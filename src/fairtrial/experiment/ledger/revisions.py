@@ -15,6 +15,7 @@ from fairtrial.core.arm import Arm, Output
 from fairtrial.core.errors import InputError
 from fairtrial.core.space import Choice, Dimension, Integer, Linear, Log, Logit
 from fairtrial.core.trial import Trial
+from fairtrial.core.vocabulary import BOTH
 from fairtrial.data.readers.cells import listed
 from fairtrial.data.readers.json_text import parse_json
 from fairtrial.data.readers.text import read_text
@@ -25,7 +26,6 @@ from fairtrial.experiment.revisions.copies import BASE_COMMIT
 from fairtrial.experiment.revisions.diff import patch_between
 from fairtrial.result.ledger import Ledger
 from fairtrial.training.external.command import folder_of
-from fairtrial.verdict.codes import BOTH
 
 _FILE_NAME, _VERSION = "arms.json", 1
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
@@ -60,7 +60,7 @@ def champion_against_first(folder: Path) -> Trial:
     ledger = read_ledger(folder)
     if ledger.champion is None:
         raise InputError(f"No attempt in {folder} has won, so there is no champion to retest.")
-    first = next(it for it in ledger.attempts if it.outcome)
+    first = next(it for it in ledger.attempts if it.report)
     _require_same_conditions(folder, ledger, first.number, ledger.champion.number)
     return trial_between(folder, first.number, ledger.champion.number)
 

@@ -7,8 +7,6 @@ from fairtrial.core.errors import InputError
 from fairtrial.experiment.ledger.folder import open_ledger
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.result.ledger import Terms
-from fairtrial.tuning.design import ADAPTIVE
-from fairtrial.tuning.strategy import strategy_named
 from fairtrial.verdict.stats.power import fewest_pairs
 
 DEFAULT_SEEDS = 10
@@ -21,7 +19,7 @@ def on_ledgers_terms(options: CheckedOptions) -> CheckedOptions:
     seeds = options.seeds or max(DEFAULT_SEEDS, fewest_pairs(options.alpha))
     asked = Terms(
         alpha=options.alpha,
-        tuning=options.tuning or ADAPTIVE,
+        tuning=options.tuning or "adaptive",
         seeds=int(seeds),
         first_seed=options.first_seed,
     )
@@ -42,7 +40,6 @@ def _refuse_other_designs(options: CheckedOptions) -> None:
         "automatic seeds": options.seeds == "auto",
         "--fresh": options.fresh,
         "--keep-runs": options.keep_runs,
-        f"{options.tuning} tuning": options.tuning and strategy_named(options.tuning).caveat,
     }
     if name := next((name for name, is_given in refused.items() if is_given), None):
         raise InputError(

@@ -1,33 +1,36 @@
-"""Describes a report's arms for the fairness rules."""
+"""The run table of a report."""
 
 import math
 from collections.abc import Iterator
 from itertools import accumulate
 
 from fairtrial.core.param_names import is_batch_size, is_length, learning_rate_key
-from fairtrial.core.vocabulary import Side
+from fairtrial.core.vocabulary import BOTH, Side
 from fairtrial.imported.reports.arithmetic import FLOAT32_NOISE
 from fairtrial.imported.reports.model import Report
 from fairtrial.imported.reports.pairs import finite_scores, score_rounding
 from fairtrial.imported.reports.sweeps import best_point, chosen_point, hyperparameters, ties
-from fairtrial.verdict.budget import larger_side
-from fairtrial.verdict.codes import BOTH
-from fairtrial.verdict.description import ArmDescription, Arms, Offer, Search
+from fairtrial.verdict.rules.work import larger_side
+from fairtrial.verdict.table import ArmRuns, Offer, RunTable, Search
+
+_TUNED_ONCE = "The report's tuning ran once", "`fairtrial run` tunes in a way that covers it."
 
 
-def describe_arms(report: Report) -> Arms:
+def table_of(report: Report) -> RunTable:
+    """All but the scores."""
+    notes, stated = report.notes, report.statistics
     leaked = {side: _leaked_seeds(report, side) for side in BOTH}
     leaks = {side: bool(seeds) for side, seeds in leaked.items()}
     # A bench that chose the baseline on test scores did so for the idea, even with no sweep shown.
     leaks["idea"] |= leaks["baseline"] and not report.arms["idea"].sweep
     work = [arm.costs["gradient_evaluations"] for arm in report.arms.values()]
-    return {
-        side: ArmDescription(
+    arms = {
+        str(side): ArmRuns(
             offers=dict(_offers(report, side)),
-            tuning=None if report.notes else "reported",
+            declared_tuned=side == "baseline" and bool(notes and notes.baseline_tuned),
             search=_search(report, side, leaked[side]),
             cfg=arm.best_cfg,
-            selected_by="test score" if leaks[side] else None,
+            selected_by=["test score"] if leaks[side] else [],
             leaked_seeds=leaked[side],
             sizes={} if arm.parameters is None else {"trainable parameters": arm.parameters},
             costs={
@@ -35,18 +38,26 @@ def describe_arms(report: Report) -> Arms:
                 for name in ("gradient_evaluations", "samples")
                 if (cost := arm.costs[name]) is not None
             },
-            equal_compute=None not in work and larger_side(*work) is None,
-            direction=report.direction,
+            allowance=max(0.0, stated.allowance[side] or 0.0),
         )
         for side, arm in report.arms.items()
     }
+    return RunTable(
+        arms=arms,
+        tuning_caveat=None if notes else _TUNED_ONCE,
+        # A stored trial that was dropped early had no test, and so spent none of the error rate.
+        alpha_share=0.0 if stated.stopped_early else min(1.0, max(0.0, stated.alpha_share or 1.0)),
+        is_sequential=stated.ci_method == "sequential",
+        can_show_equivalence=not (notes and notes.only_better),
+        equal_compute=None not in work and larger_side(*work) is None,
+    )
 
 
 def _search(report: Report, side: Side, leaked_seeds: int) -> Search | None:
     arm, notes = report.arms[side], report.notes
     if side == "idea" and not (arm.sweep or notes):
         return None
-    if notes and notes.tuning == "adaptive":  # each seed ran other points, so only the run can tell
+    if notes and notes.tuning == "adaptive":  # only the run can tell where its search ended
         return None
     best, chosen = best_point(report, side), chosen_point(report, side)
     ran_best = best is None or (chosen is not None and (notes is not None or ties(chosen, best)))

@@ -5,18 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairtrial.core.vocabulary import loss_sign
+from fairtrial.core.vocabulary import BOTH, loss_sign
 from fairtrial.imported.reports import arithmetic, verdicts
-from fairtrial.imported.reports.description import describe_arms
+from fairtrial.imported.reports.description import table_of
 from fairtrial.imported.reports.model import Report
 from fairtrial.imported.reports.pairs import Pairs, duplicates, missing, pair_up, unpaired
-from fairtrial.report.sentences import verdict_sentence
+from fairtrial.report.sentences import invalid_sentence, verdict_sentence
 from fairtrial.result.audited import Audit, UntestedComparison
 from fairtrial.result.comparison import Finding
 from fairtrial.verdict import v1
-from fairtrial.verdict.codes import BOTH, SEVERITIES, finding
-from fairtrial.verdict.judge import Criteria, Judgement, judge, weigh
-from fairtrial.verdict.rules import apply_rules
+from fairtrial.verdict.assess import Judgement, assess, findings_in
+from fairtrial.verdict.codes import CODES, finding
+from fairtrial.verdict.criteria import Criteria
+from fairtrial.verdict.table import ArmRuns, RunTable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,18 +39,21 @@ class Tested:
 
     def to_audit(self) -> Audit:
         judgement, comparison = self.judgement, self.judgement.comparison
-        win = v1.worked(self.protocol, judgement)
+        keys = v1.keys(judgement, self.protocol, self.mechanism_confirmed)
         return Audit(
             file=self.file,
             outcome=judgement.outcome,
+            next=judgement.next,
             verdict=verdict_sentence(judgement, metric=self.metric),
             findings=judgement.findings,
-            comparison=comparison.model_copy(update={"system_worked": win}),
-            gain_pct=_gain_pct(comparison.delta_mean, judgement.baseline_mean, judgement.criteria),
+            comparison=comparison.model_copy(update={"system_worked": keys["worked"]}),
+            gain_pct=_gain_pct(
+                comparison.delta_mean, judgement.difference.baseline_mean, judgement.criteria
+            ),
             q_value=self.q_value,
             notes=list(self.notes),
-            system_verdict=v1.system_verdict(win, self.mechanism_confirmed),
-            practical_verdict=v1.practical_verdict(win, comparison.verdict),
+            system_verdict=keys["system_verdict"],
+            practical_verdict=keys["practical_verdict"],
         )
 
 
@@ -57,11 +61,18 @@ def examine(file: str, report: Report) -> Tested | Audit:
     criteria, pairs = _criteria(report), pair_up(report)
     if pairs is None:
         return _untested(file, report, criteria)
-    judgement = judge(pairs.baseline, pairs.idea, criteria, seeds=pairs.seeds)
-    if report.notes and (flag := report.notes.only_better) and flag.value:
-        judgement = judgement.one_sided()
-    if report.notes and (flag := report.statistics.stopped_early) and flag.value:
-        judgement = judgement.after_early_stop()
+    table = replace(table_of(report), seeds=pairs.seeds)
+    table = table.with_arms(scores={"baseline": pairs.baseline, "idea": pairs.idea})
+    # First as the report's own run judged it: by the scores and the findings that it stored.
+    judgement = assess(table, criteria)
+    of_design = findings_in(table, criteria)
+    judgement = replace(
+        judgement, findings=[it for it in judgement.findings if it not in of_design]
+    )
+    if report.notes and report.notes.only_better:
+        message = "The idea was searched less than the baseline, so it cannot be called worse."
+        less = finding("unequal_tuning", message, bars=["baseline"])
+        judgement = judgement.with_findings([less] * (judgement.difference.leader == "baseline"))
     raised = [(item.code, item.bars) for item in judgement.findings]
     stored = [item for item in report.findings if (item.code, item.bars) not in raised]
     as_run = judgement.with_findings(stored) if stored else judgement
@@ -90,11 +101,13 @@ def _criteria(report: Report) -> Criteria:
         direction=report.direction,
         alpha=v1.ALPHA if notes.alpha is None else notes.alpha,
         margin=notes.margin,
+        goal="no-worse" if notes.goal == "no-worse" else "better",
+        equal="time" if notes.equal == "time" else "steps",
         # multiple_testing is about the whole folder, so no single report can allow it.
         allow=[
             code
             for code in notes.allow
-            if SEVERITIES.get(code) == "blocks" and code != "multiple_testing"
+            if code in CODES and CODES[code].severity == "blocks" and code != "multiple_testing"
         ],
     )
 
@@ -112,7 +125,7 @@ def _contradictions(report: Report, pairs: Pairs, as_run: Judgement) -> Iterator
         fitting = verdicts.fitting_verdicts(report, comparison.delta_mean or 0.0, p_range)
         both = [comparison.verdict, *fitting]
         backed = v1.scores_can_win(as_run)
-        return list(verdicts.check_verdicts(report, both, backed=backed, outcome=as_run.outcome))
+        return list(verdicts.check_verdicts(report, both, backed=backed, as_run=as_run))
 
     # The range costs a second test, which most reports do not need.
     if check((comparison.p_value, comparison.p_value)):
@@ -126,7 +139,7 @@ def _disagreement(contradictions: Iterable[str]) -> list[Finding]:
 
 
 def _rounded_into_significance(report: Report, pairs: Pairs, as_run: Judgement) -> list[Finding]:
-    if as_run.leader is None or report.notes is not None:
+    if as_run.difference.leader is None or report.notes is not None:
         return []
     differences = np.array(as_run.comparison.per_seed_diffs)
     stated, alpha = report.statistics.p_value, as_run.criteria.alpha
@@ -142,7 +155,7 @@ def _rounded_into_significance(report: Report, pairs: Pairs, as_run: Judgement) 
 
 
 def _design_findings(report: Report) -> Iterator[Finding]:
-    yield from apply_rules(describe_arms(report))
+    yield from findings_in(table_of(report), _criteria(report))
     if report.replicated is False:
         message = "The win did not repeat on fresh seeds. Treat it as luck."
         yield finding("not_replicated", message, bars=["idea"])
@@ -180,14 +193,19 @@ def _untested(file: str, report: Report, criteria: Criteria) -> Audit:
     claimed_delta = stated.value if stated and not delta else delta
     fitting = verdicts.fitting_verdicts(report, claimed_delta, None) if claimed_delta else []
     if fitting:
-        contradictions += verdicts.check_verdicts(report, fitting, backed=False, outcome=None)
+        contradictions += verdicts.check_verdicts(report, fitting, backed=False, as_run=None)
     found = [*_disagreement(contradictions), unpaired(report), *_design_findings(report)]
-    found = weigh([*report.findings, *(f for f in found if _adds_to_stored(f, report))], criteria)
-    invalid = ", ".join({item.code: None for item in found if item.severity == "invalid"})
+    table = RunTable(
+        arms=dict.fromkeys(BOTH, ArmRuns()),
+        findings=[*report.findings, *(f for f in found if _adds_to_stored(f, report))],
+    )
+    found = findings_in(table, criteria)
+    invalid = any(item.severity == "invalid" for item in found)
     return Audit(
         file=file,
         outcome="invalid" if invalid else "inconclusive",
-        verdict=f"This comparison is invalid, and says nothing about the idea: {invalid}."
+        next="fix",
+        verdict=invalid_sentence(found)
         if invalid
         else "No verdict: without both arms' per-seed scores, the test cannot be repeated.",
         findings=found,

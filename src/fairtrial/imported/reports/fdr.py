@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from fairtrial.core.vocabulary import BOTH
 from fairtrial.imported.reports.examine import Tested
-from fairtrial.verdict.codes import BOTH, finding
+from fairtrial.verdict.codes import finding
 from fairtrial.verdict.stats.multiplicity import q_values
 
 

@@ -7,11 +7,11 @@ from pydantic import BaseModel, PlainValidator, ValidationError, model_validator
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.param_names import words
-from fairtrial.core.vocabulary import Direction, ProtocolName, Severity, Side
+from fairtrial.core.vocabulary import BOTH, Direction, ProtocolName, Severity, Side
 from fairtrial.data.readers.json_text import Numeral
 from fairtrial.imported.reports.fields import Field, Stated
 from fairtrial.result.comparison import Finding
-from fairtrial.verdict.codes import BOTH, SEVERITIES
+from fairtrial.verdict.codes import CODES
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ Labels = Annotated[list[str], PlainValidator(Field.labels)]
 Float = Annotated[float | None, PlainValidator(Field.plain)]
 Int = Annotated[int | None, PlainValidator(lambda field: _value(field.count()))]
 Word = Annotated[str | None, PlainValidator(lambda field: _value(field.word()))]
+Flag = Annotated[bool, PlainValidator(lambda field: bool(_value(field.flag())))]
 StatedNumber = Annotated[Stated[float] | None, PlainValidator(Field.number)]
 StatedPercent = Annotated[Stated[float] | None, PlainValidator(Field.percentage)]
 StatedNumbers = Annotated[Stated[list[float | None]] | None, PlainValidator(Field.numbers)]
@@ -99,19 +100,25 @@ class Statistics(_Section, frozen=True):
     n_pairs: StatedCount
     per_seed_diffs: StatedNumbers
     p_value: StatedNumber
-    p_exact: Annotated[bool, PlainValidator(lambda field: bool(_value(field.flag())))]
+    p_exact: Flag
     ci: StatedNumbers
     mde: StatedNumber
     mde80: StatedNumber
     mde_rel_pct: StatedPercent
     verdict: StatedWord
     system_worked: StatedFlag
-    stopped_early: StatedFlag
+    stopped_early: Flag
+    ci_method: Text
+    allowance: dict[Side, Float]
+    alpha_share: Float
 
     @classmethod
     def locate(cls, field: Field) -> dict[str, Any]:
+        allowance = {side: field["allowance"].only(dict)[side] for side in BOTH}
         # An interval from an unknown method cannot be recomputed.
-        return {} if field["ci_method"].value in ("permutation", "t") else {"ci": _ABSENT}
+        if field["ci_method"].value in ("permutation", "t", "sequential"):
+            return {"allowance": allowance}
+        return {"allowance": allowance, "ci": _ABSENT, "ci_method": _ABSENT}
 
 
 class Prediction(_Section, frozen=True):
@@ -163,7 +170,10 @@ class Notes(_Section, frozen=True):
     allow: Labels
     tuning_seeds: dict[Side, Labels]
     trials: dict[Side, Int]
-    only_better: StatedFlag
+    only_better: Flag
+    baseline_tuned: Flag
+    goal: Text
+    equal: Text
 
     @classmethod
     def locate(cls, field: Field) -> dict[str, Any]:
@@ -264,7 +274,9 @@ def _findings(*lists: Field) -> list[Finding]:
 
 def _finding(field: Field) -> Finding:
     code = _value(field["code"].word()) or ""
-    severity: Any = _value(field["severity"].word()) or SEVERITIES.get(code)
+    severity: Any = _value(field["severity"].word()) or (
+        CODES[code].severity if code in CODES else None
+    )
     if severity not in get_args(Severity):
         raise field["severity"].error("invalid, blocks or warning")
     named = [label.lower() for label in field["bars"].labels()]

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fairtrial.core.vocabulary import BOTH
 from fairtrial.data.readers.cells import listed
 from fairtrial.imported.reports.model import ArmReport, Report
 from fairtrial.result.comparison import Finding
-from fairtrial.verdict.codes import BOTH, finding
+from fairtrial.verdict.codes import finding
 from fairtrial.verdict.stats.permutation import Floats, sign_flip_test
 
 _LARGEST_TEST_SET = 50_000

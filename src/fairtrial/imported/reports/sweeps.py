@@ -5,7 +5,7 @@ import math
 from fairtrial.core.param_names import learning_rate_key
 from fairtrial.core.vocabulary import Side, loss_sign
 from fairtrial.imported.reports.model import ArmReport, Cfg, Notes, Point, Report
-from fairtrial.verdict.description import Hyperparameter
+from fairtrial.verdict.table import Hyperparameter
 
 
 def best_point(report: Report, side: Side) -> Point | None:

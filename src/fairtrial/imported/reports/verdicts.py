@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from fairtrial.core.vocabulary import Outcome
+from fairtrial.core.vocabulary import Side, loss_sign
 from fairtrial.data.readers.cells import quoted
 from fairtrial.imported.reports.arithmetic import p_fits
 from fairtrial.imported.reports.fields import Stated
 from fairtrial.imported.reports.model import Prediction, Report
 from fairtrial.result.comparison import V1Verdict
 from fairtrial.verdict import v1
+from fairtrial.verdict.assess import Judgement
 
 T = TypeVar("T", str, bool)
 
@@ -30,17 +31,19 @@ def fitting_verdicts(
         p_values = [stated.p_value.value]
         if stated.p_value.value == v1.ALPHA:  # it may have been rounded down
             p_values.append(1.0)
-    return [v1.verdict(delta, p_value, report.direction) for p_value in p_values]
+    ahead: Side = "idea" if loss_sign(report.direction) * delta < 0 else "baseline"
+    return [v1.verdict(ahead, p_value) for p_value in p_values]
 
 
 def check_verdicts(
-    report: Report, verdicts: list[V1Verdict], *, backed: bool, outcome: Outcome | None
+    report: Report, verdicts: list[V1Verdict], *, backed: bool, as_run: Judgement | None
 ) -> Iterator[str]:
     """`verdicts` are those that fit the numbers, and `backed` says that scores could back a win.
 
-    `outcome` is what the scores and the stored findings give.
+    `as_run` is what the scores and the stored findings give.
     """
     stated, confirmed = report.statistics, mechanism_confirmed(report)
+    outcome = as_run and as_run.outcome
     if report.is_fair and outcome:
         claims = wins = [outcome == "better"]
     else:
@@ -51,6 +54,8 @@ def check_verdicts(
     yield from _among(report.worked, wins)
     yield from _among(report.system_verdict, [v1.system_verdict(win, confirmed) for win in wins])
     practical = [v1.practical_verdict(win, verdict) for win in wins for verdict in verdicts]
+    if as_run and report.is_fair:
+        practical.append(v1.keys(as_run, "fair", confirmed)["practical_verdict"] or "no_effect")
     yield from _among(report.practical_verdict, practical)
     if outcome:
         yield from _among(report.outcome, [outcome], "the scores and findings give")

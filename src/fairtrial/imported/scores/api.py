@@ -7,7 +7,7 @@ from typing import Any
 
 from fairtrial.core.arm import Pick
 from fairtrial.core.errors import InputError
-from fairtrial.core.vocabulary import Direction, loss_sign
+from fairtrial.core.vocabulary import Direction, Equal, Goal, loss_sign
 from fairtrial.data.readers.cells import quoted
 from fairtrial.imported.scores import names
 from fairtrial.imported.scores.assessment import Assessment
@@ -18,7 +18,7 @@ from fairtrial.imported.scores.request import Request, Rows
 from fairtrial.imported.scores.sources import arm_labels, gather
 from fairtrial.imported.scores.verdicts import judge_ideas
 from fairtrial.result.compared import Compared, IdeaVerdict
-from fairtrial.verdict.judge import Criteria
+from fairtrial.verdict.criteria import Criteria
 
 
 def compare(
@@ -44,6 +44,8 @@ def compare(
     encoding: str | None = None,
     sheet: str | None = None,
     margin: float | None = None,
+    goal: Goal = "better",
+    equal: Equal = "steps",
     alpha: float = 0.05,
     allow: Collection[str] = (),
 ) -> Compared:
@@ -76,6 +78,8 @@ def compare(
         encoding: The encoding of text files. By default it is detected.
         sheet: The sheet of a workbook that has several.
         margin: The smallest effect that matters, as a fraction of the baseline's mean.
+        goal: "no-worse" asks only that the idea lose less than the margin.
+        equal: Whether the arms must have equal "steps", or equal "time".
         alpha: The two-sided threshold, which several ideas share by Holm's correction.
         allow: Codes of blocking findings to accept on purpose.
 
@@ -106,7 +110,7 @@ def compare(
         reach=reach,
         step_column=step_column,
         rows=rows,
-        early_stopping=early_stopping,
+        early_stopping=early_stopping or equal == "time",
         select_on=select_on,
         study_column=study_column,
         log_name=log_name,
@@ -116,14 +120,16 @@ def compare(
 
     assessed = Assessment(*gather(sources, labels, request))
     layout, direction, notes = assessed.layout, assessed.direction, assessed.notes
-    criteria = Criteria(direction=direction, alpha=alpha, margin=margin, allow=allowed)
+    criteria = Criteria(
+        direction=direction, alpha=alpha, margin=margin, goal=goal, equal=equal, allow=allowed
+    )
     contests = [set_up(layout, assessed.runs, name, direction, paired) for name in layout.ideas]
     if task_means and any(len(contest.matchups) == 1 for contest in contests):
         raise InputError("--task-means needs several tasks. Name their column with --task-column.")
     may_tie = assessed.may_tie
     contests = [replace(it, task_means=task_means, may_tie=may_tie) for it in contests]
-    findings = partial(assessed.findings, margin=margin)
-    verdicts = judge_ideas(contests, findings, criteria, layout.metric or "the score")
+    table_of = partial(assessed.table, margin=margin)
+    verdicts = judge_ideas(contests, table_of, criteria, layout.metric or "the score")
     verdicts.sort(key=lambda verdict: _rank(verdict, loss_sign(direction)))
     if len(verdicts) > 1 and layout.curves and all(it.n_idea == 1 for it in verdicts):
         notes.append("Each arm has one run. To group runs, give a folder of them for each arm.")
@@ -146,7 +152,7 @@ def _as_texts(given: Any) -> list[str]:
 
 
 def _rank(verdict: IdeaVerdict, sign: int) -> tuple[bool, float]:
-    return verdict.outcome != "better", sign * (verdict.delta_mean or 0.0)
+    return verdict.next != "keep", sign * (verdict.delta_mean or 0.0)
 
 
 def _few_runs_a_task(contests: list[Contest], alpha: float) -> list[str]:

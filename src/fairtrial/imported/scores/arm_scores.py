@@ -21,7 +21,7 @@ _ENDED = re.compile("finished|completed?|succeeded|success|done|terminated|fail(
 
 
 @dataclass
-class ArmRuns:
+class ArmScores:
     """One arm on one task. A run is keyed by its seed or, failing that, by its place."""
 
     seeded: bool
@@ -38,7 +38,7 @@ class ArmRuns:
         return [run for run, scores in self.scores.items() if scores]
 
 
-Runs = dict[str, dict[str, ArmRuns]]
+Runs = dict[str, dict[str, ArmScores]]
 """By arm, then by task. The task is "" where there is one only."""
 
 
@@ -58,7 +58,7 @@ def collect_runs(layout: Layout) -> tuple[Runs, list[str]]:
                 "Fill it in, or remove the row if it is a summary."
             )
         if task not in runs[arm]:
-            runs[arm][task] = ArmRuns(seeded=arm in seeded)
+            runs[arm][task] = ArmScores(seeded=arm in seeded)
         group, run = runs[arm][task], seed or labels[row]
         group.scores.setdefault(run, [])
         if score is None:

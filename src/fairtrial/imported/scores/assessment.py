@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.param_names import is_time_to_target
-from fairtrial.core.vocabulary import Direction
-from fairtrial.data.readers.cells import listed, quoted
+from fairtrial.core.vocabulary import BOTH, Direction, Side
+from fairtrial.data.readers.cells import listed, quoted, to_number
 from fairtrial.data.readers.table import Table
 from fairtrial.imported.scores import names
 from fairtrial.imported.scores.arm_scores import collect_runs
@@ -25,10 +25,13 @@ from fairtrial.imported.scores.layout import Layout, find_direction, lay_out
 from fairtrial.imported.scores.request import Request
 from fairtrial.imported.scores.selection import Study, describe_search, select
 from fairtrial.result.comparison import Finding
-from fairtrial.verdict.codes import BOTH, finding
-from fairtrial.verdict.description import ArmDescription
-from fairtrial.verdict.rules import apply_rules
+from fairtrial.verdict.codes import finding
+from fairtrial.verdict.table import ArmRuns, RunTable, SelectedBy
 
+_UNKNOWN_CAVEAT = (
+    "These scores do not show how the arms were tuned",
+    "A baseline with a poor learning rate loses to anything; `fairtrial run` tunes both alike.",
+)
 _LISTED_CAVEAT = (
     "The sweeps show only the configurations in the table",
     "Draw each study's configurations afresh, as `fairtrial run` does.",
@@ -71,47 +74,69 @@ class Assessment:
         distinct = len({tuple(curve.scores) for curve in curves}) == len(curves)
         return bool(self._censored) or (self._request.reach is not None and distinct)
 
-    def findings(self, contest: Contest, margin: float | None) -> list[Finding]:
-        idea, tasks = contest.names["idea"], {matchup.task for matchup in contest.matchups}
+    def table(self, contest: Contest, margin: float | None) -> RunTable:
+        idea, scores = contest.names["idea"], contest.scores
         arms = {
-            side: self._described(self._arms[idea][side], contest.names[side], tasks)
+            str(side): replace(
+                self._with_search(self._arms[idea][side], contest, side),
+                scores=getattr(scores, side),
+                seconds=self._seconds(contest, side),
+                selected_by=self._leaks(),
+            )
             for side in BOTH
         }
-        return [
+        findings = [
             *self._mixed[idea],
-            *apply_rules({str(side): arm for side, arm in arms.items()}),
-            *self._leaks(),
             *censoring_findings(self._censored, contest),
             *evaluation_findings(self._gaps, contest, margin),
             *self._folds(),
         ]
-
-    def _described(self, arm: ArmDescription, name: str, tasks: set[str]) -> ArmDescription:
-        arm = replace(arm, score_filters=self._score_filters)
-        if not self._studies:
-            return arm
-        search = describe_search(self._studies, name, tasks)
-        own = [study.tried for study in self._studies if study.arm == name and study.task in tasks]
-        is_listed = all(tried == own[0] for tried in own)
-        return replace(
-            arm, search=search, tuning=None, caveat=_LISTED_CAVEAT if is_listed else None
+        return RunTable(
+            arms=arms,
+            seeds=scores.labels,
+            tuning_caveat=self._caveat(contest),
+            can_show_equivalence=all(item.code != "censored" for item in findings),
+            score_filters=self._score_filters,
+            findings=findings,
         )
 
-    def _leaks(self) -> Iterator[Finding]:
+    def _with_search(self, arm: ArmRuns, contest: Contest, side: Side) -> ArmRuns:
+        if not self._studies:
+            return arm
+        tasks = {matchup.task for matchup in contest.matchups}
+        return replace(arm, search=describe_search(self._studies, contest.names[side], tasks))
+
+    def _caveat(self, contest: Contest) -> tuple[str, str] | None:
+        if not self._studies:
+            return _UNKNOWN_CAVEAT
+        tasks, name = {matchup.task for matchup in contest.matchups}, contest.names["baseline"]
+        own = [study.tried for study in self._studies if study.arm == name and study.task in tasks]
+        return _LISTED_CAVEAT if all(tried == own[0] for tried in own) else None
+
+    def _seconds(self, contest: Contest, side: Side) -> list[float]:
+        """Each run's time, unless that is what is judged, or the runs' logs count their steps."""
         layout = self.layout
+        columns = [
+            it for it in layout.table.columns if names.is_time(it) and it not in layout.roles
+        ]
+        counts_steps = layout.curves or any(map(names.is_budget, layout.table.columns))
+        if self._is_time or not columns or (counts_steps and not self._request.early_stopping):
+            return []
+        cells = layout.table.columns[columns[0]]
+        rows = (rows for it in contest.matchups for rows in it.arms[side].rows.values())
+        return [it for group in rows for row in group if (it := to_number(cells[row])) and it > 0]
+
+    def _leaks(self) -> list[SelectedBy]:
+        layout, leaks = self.layout, list[SelectedBy]()
         chooser = layout.chooser or layout.score
         if chooser != layout.score and not names.is_test(chooser):
-            return
-        chosen = ["run's best step"] * (self._request.pick == "best")
+            return leaks
+        if self._request.pick == "best":
+            leaks.append("best step")
         # A time to a target is the result of the whole sweep, and equal sweeps are equally lucky.
-        chosen += ["study's best run"] * (bool(self._studies) and not self._is_time)
-        if chosen:
-            message = (
-                f"Each {' and each '.join(chosen)} is chosen on the scores that judge it, which "
-                "favours the noisier arm. Choose on validation data with --select-on, and judge "
-                "on test data with --metric."
-            )
-            yield finding("selection_leak", message, bars=BOTH)
+        if self._studies and not self._is_time:
+            leaks.append("best run")
+        return leaks
 
     def _folds(self) -> Iterator[Finding]:
         if self.layout.seed is not None and names.is_fold(self.layout.seed):

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from fairtrial.core.errors import InputError
+from fairtrial.core.vocabulary import BOTH, other
 from fairtrial.data.readers.cells import listed
 from fairtrial.imported.scores.arm_scores import finished_scores
 from fairtrial.imported.scores.contest import Contest
 from fairtrial.imported.scores.curves import SAME_LENGTH
 from fairtrial.imported.scores.layout import Layout
 from fairtrial.result.comparison import Finding
-from fairtrial.verdict.codes import BOTH, finding, other
+from fairtrial.verdict.codes import finding
 
 _JUST_AFTER = 1.001
 

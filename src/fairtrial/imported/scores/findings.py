@@ -3,21 +3,22 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from fairtrial.core.vocabulary import Side
+from fairtrial.core.vocabulary import BOTH, Side
 from fairtrial.data.readers.cells import listed
 from fairtrial.imported.scores.contest import Contest
 from fairtrial.imported.scores.matchup import Matchup, Scores, share_seeds
 from fairtrial.result.comparison import Finding
-from fairtrial.verdict.codes import BOTH, finding
-from fairtrial.verdict.judge import Judgement, judge
+from fairtrial.verdict.assess import Judgement, assess
+from fairtrial.verdict.codes import finding
 from fairtrial.verdict.stats import power
 
 
 def score_findings(contest: Contest, bare: Judgement) -> list[Finding]:
-    """`bare` is the judgement of the contest's scores without any findings."""
+    """`bare` is the judgement without them."""
     return [
         *_gaps_and_repeats(contest, bare),
         *_blank_scores(contest),
@@ -34,7 +35,7 @@ def _gaps_and_repeats(contest: Contest, bare: Judgement) -> Iterator[Finding]:
     if not missing and not repeated:
         return
     matters = _could_change_verdict(contest, bare)
-    bars = [bare.leader] if bare.leader else []
+    bars = [bare.difference.leader] if bare.difference.leader else []
     if missing:
         message = f"No score for {missing}. Those runs are left out"
         message += ", with their partners." if contest.scores.labels else "."
@@ -84,12 +85,16 @@ def _runs(contest: Contest, select: Callable[[Matchup, Side], list[str]]) -> str
 
 
 def _could_change_verdict(contest: Contest, bare: Judgement) -> bool:
-    if bare.leader is None:
+    if bare.difference.leader is None:
         return False
-    worst = contest.scores_against(bare.leader)
-    retried = judge(worst.baseline, worst.idea, bare.criteria, paired=worst.labels is not None)
-    won = bare.by_scores in ("better", "worse")
-    return retried.leader != bare.leader or (won and retried.by_scores != bare.by_scores)
+    worst = contest.scores_against(bare.difference.leader)
+    table = replace(bare.table, seeds=worst.labels)
+    table = table.with_arms(scores={"baseline": worst.baseline, "idea": worst.idea})
+    retried = assess(table, bare.criteria)
+    won = bare.by_scores in ("better", "no_worse", "worse")
+    return retried.difference.leader != bare.difference.leader or (
+        won and retried.by_scores != bare.by_scores
+    )
 
 
 def _one_sided_tasks(contest: Contest) -> Iterator[Finding]:
@@ -157,7 +162,7 @@ def _mixed_units(contest: Contest) -> Iterator[Finding]:
 
 def _seeds_shared_by_tasks(contest: Contest, bare: Judgement) -> Iterator[Finding]:
     """One lucky model scored on ten tasks is one piece of evidence, not ten."""
-    if bare.leader is None or len(contest.matchups) == 1:
+    if bare.difference.leader is None or len(contest.matchups) == 1:
         return
     by_seed: dict[str, list[float]] = defaultdict(list)
     for task in contest.by_task:
@@ -174,4 +179,4 @@ def _seeds_shared_by_tasks(contest: Contest, bare: Judgement) -> Iterator[Findin
             "(a t-test on each seed's mean over tasks). Run more seeds or, if each task has "
             "its own training runs, use --allow dependent_runs."
         )
-        yield finding("dependent_runs", message, bars=[bare.leader])
+        yield finding("dependent_runs", message, bars=[bare.difference.leader])

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from fairtrial.core.errors import InputError
+from fairtrial.core.vocabulary import BOTH, Side
 from fairtrial.data.readers.cells import listed, quoted, to_number
 from fairtrial.imported.scores import names
-from fairtrial.imported.scores.arm_scores import ArmRuns, Runs
+from fairtrial.imported.scores.arm_scores import ArmScores, Runs
 from fairtrial.imported.scores.columns import is_known_setting, is_numeric, may_be_setting, unified
 from fairtrial.imported.scores.layout import Layout
 from fairtrial.result.comparison import Finding
-from fairtrial.verdict.codes import BOTH, finding
-from fairtrial.verdict.description import Amount, ArmDescription, Arms, Offer
+from fairtrial.verdict.codes import finding
+from fairtrial.verdict.table import Amount, ArmRuns, Offer
 
 _FACTORS = {"k": 1e3, "m": 1e6, "b": 1e9}
 
@@ -45,7 +46,7 @@ class SettingColumns:
         arms = (self._layout.baseline, idea)
         return [*self._mixed(arms), *self._different_splits(idea)]
 
-    def describe_arms(self, idea: str) -> Arms:
+    def describe_arms(self, idea: str) -> dict[Side, ArmRuns]:
         """The sizes, lengths and batch sizes in which the baseline and this idea differ."""
         differing = self._differing(idea)
         return {
@@ -126,10 +127,9 @@ def _advice(arm: str, column: str, values: list[str]) -> str:
     )
 
 
-def _describe(cells: dict[str, str]) -> ArmDescription:
+def _describe(cells: dict[str, str]) -> ArmRuns:
     amounts = {f"column {quoted(it)}": (it, _amount(cell)) for it, cell in cells.items() if cell}
-    return ArmDescription(
-        tuning="unknown",
+    return ArmRuns(
         offers={
             column: Offer(kind="batch", used=[cell], values=frozenset([cell]))
             for column, cell in cells.items()
@@ -147,12 +147,12 @@ def _amount(cell: str) -> Amount:
     return cell if number is None else number * (factor or 1)
 
 
-def _values(groups: dict[str, ArmRuns], cells: list[str]) -> list[str]:
+def _values(groups: dict[str, ArmScores], cells: list[str]) -> list[str]:
     rows = (row for group in groups.values() for rows in group.rows.values() for row in rows)
     return list(dict.fromkeys(cells[row] for row in rows))
 
 
-def _tells_repeats_apart(group: ArmRuns, cells: list[str]) -> bool:
+def _tells_repeats_apart(group: ArmScores, cells: list[str]) -> bool:
     return any(
         len({cells[row] for row in rows}) > 1 and len(set(group.scores[run])) > 1
         for run, rows in group.rows.items()

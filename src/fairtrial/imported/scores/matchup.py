@@ -6,9 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fairtrial.core.vocabulary import Direction, Side, loss_sign
-from fairtrial.imported.scores.arm_scores import ArmRuns
-from fairtrial.verdict.codes import BOTH
+from fairtrial.core.vocabulary import BOTH, Direction, Side, loss_sign
+from fairtrial.imported.scores.arm_scores import ArmScores
 from fairtrial.verdict.stats.permutation import Floats
 
 
@@ -23,7 +22,7 @@ class Scores:
 @dataclass(frozen=True, kw_only=True)
 class Matchup:
     task: str
-    arms: dict[Side, ArmRuns]
+    arms: dict[Side, ArmScores]
     paired: bool
     direction: Direction
 
@@ -84,7 +83,7 @@ class Matchup:
         return [score for scores in runs for score in scores if math.isfinite(score)]
 
 
-def share_seeds(first: ArmRuns, second: ArmRuns) -> bool:
+def share_seeds(first: ArmScores, second: ArmScores) -> bool:
     return first.seeded and second.seeded and not set(first.present()).isdisjoint(second.present())
 
 

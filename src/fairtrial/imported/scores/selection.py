@@ -11,7 +11,7 @@ from fairtrial.data.readers.cells import identity, listed, quoted, to_number
 from fairtrial.imported.scores import columns, names
 from fairtrial.imported.scores.arm_scores import finished_scores
 from fairtrial.imported.scores.layout import Layout, choosing_direction
-from fairtrial.verdict.description import Hyperparameter, Search
+from fairtrial.verdict.table import Hyperparameter, Search
 
 
 @dataclass(frozen=True)

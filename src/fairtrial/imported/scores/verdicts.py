@@ -4,43 +4,45 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from fairtrial.core.vocabulary import Direction, loss_sign
+from fairtrial.core.vocabulary import other
 from fairtrial.data.readers.cells import listed
 from fairtrial.imported.scores.contest import Contest
 from fairtrial.imported.scores.findings import score_findings
 from fairtrial.report.sentences import number, pairs_name, verdict_sentence
 from fairtrial.result.compared import AcrossTasks, Estimate, IdeaVerdict, TaskVerdict
 from fairtrial.result.comparison import Finding
-from fairtrial.verdict.codes import finding, other
-from fairtrial.verdict.judge import Criteria, Judgement, judge
+from fairtrial.verdict.assess import Judgement, assess
+from fairtrial.verdict.codes import finding
+from fairtrial.verdict.criteria import Criteria
+from fairtrial.verdict.difference import with_worst_for_diverged
 from fairtrial.verdict.stats.aggregate import across_tasks
 from fairtrial.verdict.stats.multiplicity import holm_thresholds
-from fairtrial.verdict.stats.permutation import Floats
+from fairtrial.verdict.table import RunTable
 
 
 def judge_ideas(
     contests: list[Contest],
-    findings: Callable[[Contest], list[Finding]],
+    table_of: Callable[[Contest], RunTable],
     criteria: Criteria,
     metric: str,
 ) -> list[IdeaVerdict]:
-    """One verdict for each contest. `findings` gives those that do not come from scores."""
+    """One verdict for each contest."""
     # Every idea on every task is one family; the ideas' overall results are another.
     parts = [contest.each_task() if len(contest.matchups) > 1 else [] for contest in contests]
-    part_judgements = iter(_holm([part for tasks in parts for part in tasks], criteria))
+    part_judgements = iter(_holm([part for tasks in parts for part in tasks], table_of, criteria))
     verdicts = []
-    for contest, tasks, bare in zip(contests, parts, _holm(contests, criteria), strict=True):
+    for contest, tasks, bare in zip(
+        contests, parts, _holm(contests, table_of, criteria), strict=True
+    ):
         judged = {task.matchups[0].task: (task, next(part_judgements)) for task in tasks}
         opposed = _opposing_tasks({name: pair[1] for name, pair in judged.items()}, bare)
         verdicts.append(
             IdeaVerdict(
-                **_fields(contest, bare, [*findings(contest), *opposed], metric),
+                **_fields(contest, bare, opposed, metric),
                 baseline=contest.names["baseline"],
                 idea=contest.names["idea"],
                 tasks=[
-                    TaskVerdict(**_fields(task, judgement, findings(task), metric), task=name)
+                    TaskVerdict(**_fields(task, judgement, [], metric), task=name)
                     for name, (task, judgement) in judged.items()
                 ],
                 across_tasks=_across_tasks(contest, criteria) if tasks else None,
@@ -49,26 +51,19 @@ def judge_ideas(
     return verdicts
 
 
-def _judge(contest: Contest, criteria: Criteria) -> Judgement:
-    scores = contest.scores
-    paired = scores.labels is not None
-    return judge(scores.baseline, scores.idea, criteria, paired=paired, seeds=scores.labels)
-
-
-def _holm(contests: list[Contest], criteria: Criteria) -> list[Judgement]:
-    alone = [_judge(contest, criteria) for contest in contests]
-    thresholds = holm_thresholds([item.comparison.p_value for item in alone], criteria.alpha)
+def _holm(
+    contests: list[Contest], table_of: Callable[[Contest], RunTable], criteria: Criteria
+) -> list[Judgement]:
+    alone = [assess(table_of(contest), criteria) for contest in contests]
+    thresholds = holm_thresholds([item.difference.p_value for item in alone], criteria.alpha)
     return [
-        judgement if alpha == criteria.alpha else _judge(contest, replace(criteria, alpha=alpha))
-        for contest, judgement, alpha in zip(contests, alone, thresholds, strict=True)
+        it if alpha == criteria.alpha else assess(it.table, replace(criteria, alpha=alpha))
+        for it, alpha in zip(alone, thresholds, strict=True)
     ]
 
 
 def _fields(contest: Contest, bare: Judgement, known: list[Finding], metric: str) -> dict[str, Any]:
     scores = contest.scores
-    if bare.equivalent and any(item.code == "censored" for item in known):
-        outcome = "inconclusive" if bare.by_scores == "equivalent" else bare.by_scores
-        bare = replace(bare, equivalent=False, by_scores=outcome)
     final = bare.with_findings([*known, *score_findings(contest, bare)])
     pairs = pairs_name(final.comparison, len(contest.matchups))
     summary = verdict_sentence(
@@ -82,32 +77,37 @@ def _fields(contest: Contest, bare: Judgement, known: list[Finding], metric: str
     return {
         **dict(final.comparison),
         "outcome": final.outcome,
+        "next": final.next,
         "summary": summary,
         "findings": final.findings,
         "paired": scores.labels is not None,
         "n_baseline": len(scores.baseline),
         "n_idea": len(scores.idea),
-        "baseline_mean": final.baseline_mean,
-        "idea_mean": final.baseline_mean + (final.comparison.delta_mean or 0.0),
+        "baseline_mean": final.difference.baseline_mean,
+        "idea_mean": final.difference.baseline_mean + (final.comparison.delta_mean or 0.0),
         "alpha": final.criteria.alpha,
     }
 
 
 def _opposing_tasks(tasks: dict[str, Judgement], overall: Judgement) -> list[Finding]:
-    if overall.leader is None:
+    if (leader := overall.difference.leader) is None:
         return []
-    lost = [name for name, item in tasks.items() if item.leader == other(overall.leader)]
+    lost = [name for name, item in tasks.items() if item.difference.leader == other(leader)]
     if not lost:
         return []
     message = (
-        f"The {overall.leader} leads on average, but is significantly behind on {listed(lost)}. "
+        f"The {leader} leads on average, but is significantly behind on {listed(lost)}. "
         "Report each task or, if the average is what matters, use --allow tasks_disagree."
     )
-    return [finding("tasks_disagree", message, bars=[overall.leader])]
+    return [finding("tasks_disagree", message, bars=[leader])]
 
 
 def _across_tasks(contest: Contest, criteria: Criteria) -> AcrossTasks:
-    tasks = [_filled(task.baseline, task.idea, criteria.direction) for task in contest.by_task]
+    filled = (
+        with_worst_for_diverged([it.baseline, it.idea], criteria.direction)
+        for it in contest.by_task
+    )
+    tasks = [(baseline, idea) for baseline, idea in filled]
     estimates = across_tasks(
         tasks, criteria.direction, paired=contest.matchups[0].paired, alpha=criteria.alpha
     )
@@ -120,11 +120,3 @@ def _across_tasks(contest: Contest, criteria: Criteria) -> AcrossTasks:
         },
         rescaled=any(scale != 1 for scale in contest.scales),
     )
-
-
-def _filled(first: Floats, second: Floats, direction: Direction) -> tuple[Floats, Floats]:
-    """A diverged run takes the worst finite score of its task."""
-    sign = loss_sign(direction)
-    losses = sign * np.concatenate([first, second])
-    worst = sign * max(losses[np.isfinite(losses)], default=0.0)
-    return np.where(np.isfinite(first), first, worst), np.where(np.isfinite(second), second, worst)

@@ -8,7 +8,7 @@ from fairtrial.report.page.chart import Axis, Chart
 from fairtrial.report.page.document import Figure
 from fairtrial.report.prose import prediction_text
 from fairtrial.report.sentences import number
-from fairtrial.result.bench_report import BenchReport, Cfg, PredictionReport, SweepPoint
+from fairtrial.result.bench_report import BenchReport, PredictionReport, SweepPoint
 from fairtrial.result.comparison import Comparison
 from fairtrial.result.result import LearningCurve
 
@@ -58,7 +58,7 @@ def effect(
 
 def paired_seeds(report: BenchReport) -> list[Figure]:
     seeds = report.protocol_notes.paired_seeds
-    arms = {"baseline": report.baseline.full.per_seed, "idea": report.idea.per_seed}
+    arms = {side: arm.per_seed for side, arm in report.arms.items()}
     finite = [score for scores in arms.values() for score in scores if score is not None]
     if not finite:
         return []
@@ -80,10 +80,7 @@ def paired_seeds(report: BenchReport) -> list[Figure]:
 
 def tuning(report: BenchReport) -> list[Figure]:
     """One figure for each numeric setting that was searched."""
-    sweeps: dict[Side, list[SweepPoint]] = {
-        "baseline": [point for point in report.baseline.sweep if not point.draw],
-        "idea": [point for point in report.idea_sweep if not point.draw],
-    }
+    sweeps = {side: [it for it in arm.sweep if not it.draw] for side, arm in report.arms.items()}
     keys = {key: None for sweep in sweeps.values() for key in sweep[0].cfg if _searched(sweep, key)}
     return [figure for key in keys for figure in _tuning_curve(report, sweeps, key)]
 
@@ -97,8 +94,8 @@ def _tuning_curve(
     report: BenchReport, sweeps: Mapping[Side, list[SweepPoint]], key: str
 ) -> list[Figure]:
     on_test = report.protocol_notes.selection == "test"
-    best: dict[Side, Cfg] = {"baseline": report.baseline.best_cfg, "idea": report.idea.best_cfg}
-    pick = min if report.metric_direction == "lower is better" else max
+    metric, direction = report.validation_metric or (report.metric, report.metric_direction)
+    pick = min if direction.startswith("lower") else max
 
     def value(point: SweepPoint) -> float:
         return float(str(point.cfg[key]))
@@ -115,23 +112,25 @@ def _tuning_curve(
     if not shown:
         return []
     xs = [x for curve in curves.values() for x, _, _ in curve]
-    measure = f"{'test' if on_test else 'validation'} {report.metric}"
+    measure = f"{'test' if on_test else 'validation'} {metric}"
     chart = Chart(Axis.around(key, xs), Axis.around(measure, shown), ARMS)
     arrow = "\u25b2" if pick is min else "\u25bc"
     for side, curve in curves.items():
         for end in (curve[0], curve[-1]):
             chart.rule(end[0], f"{side} dashed")
         chart.line([(x, y) for x, y, _ in curve if y is not None and y in shown], side)
+        best = float(str(report.arms[side].best_cfg[key]))
+        chosen = min((x for x, _, _ in curve), key=lambda x: abs(x - best))
         for x, y, diverged in curve:
             if y is not None and y in shown:
-                chart.dot(x, y, side, 6.5 if x == best[side][key] else 2.5)
+                chart.dot(x, y, side, 6.5 if x == chosen else 2.5)
             elif y is not None:
                 chart.note(x, chart.top if pick is min else chart.bottom, arrow, side)
             if diverged:
                 chart.note(x, chart.top, "x", side)
     caption = (
         f"{'Mean' if on_test else 'Median'} {measure} over seeds, at the best of any other "
-        "settings. The large dots are the chosen values, and dashes mark the ends of the search."
+        "settings. Large dots are nearest to the chosen values, and dashes mark the search's ends."
     )
     if len({point.seeds for sweep in sweeps.values() for point in sweep}) > 1:
         caption += " Seeds tried different values, so their scores are first levelled."

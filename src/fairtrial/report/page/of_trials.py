@@ -146,7 +146,7 @@ def _limits(result: Result) -> Section:
 
 def _evidence(result: Result) -> Section:
     report = result.bench_report
-    margin = (report.protocol_notes.margin or 0) * abs(report.baseline.full.mean or 0)
+    margin = (report.protocol_notes.margin or 0) * abs(report.arms["baseline"].mean or 0)
     is_lower = report.metric_direction == "lower is better"
     return Section(
         title="Evidence",

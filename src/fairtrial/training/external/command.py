@@ -28,6 +28,8 @@ from fairtrial.training.inputs.watch import with_watcher
 _NAME = r"[A-Za-z_]\w*(?:\.\w+)*"
 _PLACEHOLDER = re.compile(rf"\{{\{{({_NAME})\}}\}}|\{{({_NAME})\}}")
 _SHOWN_CHARACTERS = 4000
+# Raise it when the same output would give another record, so that stored runs are not reused.
+_READER_VERSION = 2
 
 
 class CommandBackend(ExternalBackend):
@@ -103,7 +105,7 @@ class CommandBackend(ExternalBackend):
         return [os.path.join(self._working_folder(), name) for name in names if name]
 
     def environment(self) -> list[object]:
-        return [*super().environment(), self._program()]
+        return [*super().environment(), self._program(), _READER_VERSION]
 
     def _working_folder(self) -> str:
         return self.folder()

@@ -6,6 +6,7 @@ from typing import Any
 
 from fairtrial.core.arm import Output
 from fairtrial.core.errors import InputError
+from fairtrial.core.param_names import plain, work_counters
 from fairtrial.core.vocabulary import Direction, loss_sign
 from fairtrial.data.readers.cells import listed, to_number
 from fairtrial.data.readers.logs import Log, parse_log
@@ -31,6 +32,14 @@ def wanted_names(output: Output) -> list[str]:
         return [output.val, output.test]
     matching, count = SPLIT_WORD.subn("test", output.val, count=1)
     return [output.val, matching if count else f"test_{output.val}"]
+
+
+def metric_names(output: Output) -> tuple[str, str]:
+    """What the validation and the test score measure: `loss` for `val_loss`."""
+    val, test = (SPLIT_WORD.sub("", it, count=1).strip("_/-. ") for it in (output.val, output.test))
+    if not (val and test) or plain(val) == plain(test):
+        return (name := val or test or "score"), name
+    return val, test
 
 
 def printed_log(printed: str, errors: str, output: Output, where: str) -> Log:
@@ -67,14 +76,25 @@ def printed_log(printed: str, errors: str, output: Output, where: str) -> Log:
 def pick_scores(log: Log, output: Output, direction: Direction, where: str) -> Row:
     """Pick the last or the best row, and return it with its scores under `val` and `test`."""
     rows, keys = log.rows, _score_keys(log, output, where)
-    if output.pick == "last":
-        chosen = {key: value for row in rows for key, value in row.items()}
-    else:
-        chosen = _best_row(rows, keys, output, direction, where)
+    chosen = last = {key: value for row in rows for key, value in row.items()}
+    if output.pick == "best":
+        best = _best_row(rows, keys, output, direction, where)
+        # A run that ends without a score is not scored by an earlier epoch.
+        if all(math.isfinite(as_number(last[key]) or 0.0) for key in keys.values()):
+            chosen = best
     rest = {key: value for key, value in chosen.items() if key not in ("val", "test")}
+    rest |= _work_done(rows, keys.get("val") or keys["test"])
     if val := keys.get("val"):
         rest.setdefault("curve", [row[val] for row in rows if val in row])
     return rest | {name: chosen[key] for name, key in keys.items()}
+
+
+def _work_done(rows: list[Row], score: str) -> Row:
+    """The counters, such as the step, as they stood when the last score was logged."""
+    end = max(at for at, row in enumerate(rows) if score in row)
+    values = {key: it for row in (*rows, *rows[: end + 1]) for key, it in row.items()}
+    numeric = [key for key, value in values.items() if isinstance(value, float)]
+    return {key: values[key] for key in work_counters(numeric).values()}
 
 
 def _key(log: Log, name: str) -> str | None:

@@ -1,44 +1,36 @@
-"""The fairness rules, one a file. To add one, write its file and list it in `RULES`."""
+"""The fairness rules. Each reads a run table and yields findings; list a new one here."""
 
-from fairtrial.result.comparison import Finding
-from fairtrial.verdict.description import Arms
-from fairtrial.verdict.rules import (
-    carried_state,
-    collapsed,
-    data_leak,
-    duplicate_runs,
-    fixed_test_set,
-    grid_edge,
-    nondeterministic,
-    parameter_mismatch,
-    sampled_grid,
-    selection_leak,
-    tuning_not_covered,
-    unequal_budget,
-    unequal_tuning,
-    untuned_baseline,
-    unused_setting,
-)
+from fairtrial.verdict.rules import controls, scores, tuning, work
 
 RULES = (
-    grid_edge.check,
-    sampled_grid.check,
-    untuned_baseline.check,
-    selection_leak.check,
-    unequal_tuning.check,
-    tuning_not_covered.check,
-    data_leak.check,
-    fixed_test_set.check,
-    carried_state.check,
-    nondeterministic.check,
-    duplicate_runs.check,
-    collapsed.check,
-    parameter_mismatch.check,
-    unequal_budget.check,
-    unused_setting.check,
+    tuning.grid_edge,
+    tuning.sampled_grid,
+    tuning.untuned_baseline,
+    tuning.selection_leak,
+    tuning.unequal_tuning,
+    tuning.tuning_not_covered,
+    tuning.unused_setting,
+    controls.data_leak,
+    controls.protected_path,
+    controls.off_switch,
+    controls.inactive_idea,
+    controls.nondeterministic,
+    controls.ignored_seed,
+    controls.collapsed,
+    controls.weak_baseline,
+    controls.not_replicated,
+    controls.budget_spent,
+    controls.unverified_mechanism,
+    work.parameter_mismatch,
+    work.unequal_budget,
+    work.unfinished_runs,
 )
-
-
-def apply_rules(arms: Arms) -> list[Finding]:
-    """The findings of every rule, given what is known about the arms."""
-    return [found for check in RULES for found in check(arms)]
+# These also read the test of the scores.
+SCORE_RULES = (
+    scores.diverged,
+    scores.too_few_seeds,
+    scores.outlier_seeds,
+    scores.unequal_spread,
+    scores.lead_from_tuning,
+    scores.carried_state,
+)

@@ -49,6 +49,10 @@ class PermutationTest:
         """No data of this size could give a smaller p-value."""
         return int(np.count_nonzero(self.lows == -np.inf)) / len(self.lows)
 
+    def p_at(self, difference: float) -> float:
+        """The p-value of the hypothesis that this is the true difference."""
+        return self._share_reaching(self.tolerance, difference)
+
     def p_range(self, error: float) -> tuple[float, float]:
         """The p-values possible if each difference is off by up to `error`, or ties are broken."""
         reach = error + self.tolerance
@@ -64,9 +68,9 @@ class PermutationTest:
             high if abs(high) > self.tolerance else 0.0,
         )
 
-    def _share_reaching(self, reach: float) -> float:
-        holds_zero = (self.lows <= reach) & (self.highs >= -reach)
-        return int(np.count_nonzero(holds_zero)) / len(self.lows)
+    def _share_reaching(self, reach: float, difference: float = 0.0) -> float:
+        holds = (self.lows <= difference + reach) & (self.highs >= difference - reach)
+        return int(np.count_nonzero(holds)) / len(self.lows)
 
 
 def sign_flip_test(baseline: ArrayLike, idea: ArrayLike) -> PermutationTest:

@@ -1,0 +1,55 @@
+"""What a trial will cost. `check`, the progress bar and a budget's plan all quote from here."""
+
+import math
+from collections.abc import Sequence
+
+from fairtrial.core.vocabulary import BOTH
+from fairtrial.experiment.controls import runs_after_a_win, runs_before_search
+from fairtrial.experiment.plan import Setup
+from fairtrial.result.dry_run import DesignCost
+from fairtrial.tuning.designs import default_tuning
+
+# Up to this many seconds, per-seed tuning's power is worth its runs.
+_WORTH_WAITING = 600
+
+
+def quote(setup: Setup, seconds_a_run: float = 0.0) -> DesignCost:
+    """For an idea that wins. With no run's cost, a budget of time sets no limit."""
+    limit = min(
+        setup.budget.runs, setup.budget.seconds / seconds_a_run if seconds_a_run else math.inf
+    )
+    share, spaces = len(BOTH) / len(setup.jobs), setup.contest_spaces
+    controls = runs_before_search(setup) + runs_after_a_win(setup)
+    room = max(2, (limit - controls) * share)
+    strategy = setup.strategy.for_budget(spaces, room)
+    search = strategy.quote(spaces, room)
+
+    def in_all(runs: float) -> int:
+        return int(max(2, min(limit, runs / share + controls)) + runs * setup.confirm)
+
+    runs, most = in_all(search.typical), search.most and in_all(search.most)
+    all_seeds = strategy.all_seeds and strategy.name == "adaptive"
+    is_sampled = strategy.name == "per-seed" and default_tuning(spaces) == "adaptive"
+    return DesignCost(
+        flags="--protocol v1"
+        if setup.protocol == "v1"
+        else f"--tuning {strategy.name}" + (" --all-seeds" if all_seeds else ""),
+        seeds=search.seeds,
+        runs=runs,
+        most_runs=most,
+        seconds=runs * seconds_a_run,
+        calibrated=setup.protocol != "v1" and not is_sampled,
+    )
+
+
+def plan_sentence(setup: Setup, seconds_a_run: float) -> str:
+    cost = quote(setup, seconds_a_run)
+    most = "" if cost.most_runs is None else f", and at most {cost.most_runs:,}"
+    return f"With {cost.flags}, a typical win takes about {cost.runs:,} runs{most}."
+
+
+def recommended(costs: Sequence[DesignCost]) -> str | None:
+    """The most thorough design that is quick, or else the cheapest."""
+    usable = sorted((it for it in costs if it.calibrated), key=lambda cost: cost.runs)
+    quick = [it for it in usable if it.seconds <= _WORTH_WAITING]
+    return next((it.flags for it in [*quick[::-1], *usable]), None)

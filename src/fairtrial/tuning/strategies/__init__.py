@@ -1,1 +1,0 @@
-"""Tuning strategies, one a file."""
