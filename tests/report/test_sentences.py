@@ -2,15 +2,17 @@ import math
 
 import numpy as np
 import pytest
-from fairtrial.verdict.judge import Criteria, judge
+from run_tables import judge
 
 from fairtrial.report.sentences import effect_sentence, number, verdict_sentence
-from fairtrial.verdict.codes import finding
+from fairtrial.verdict.codes import CODES, finding
+from fairtrial.verdict.criteria import Criteria
 
 BASELINE = np.full(8, 10.0)
 NOISE = np.array([0.1, -0.1, 0.2, -0.2, 0.3, -0.3, 0.4, -0.4])
 GAIN, SAME = BASELINE - 2 + NOISE, BASELINE - 0.1 + NOISE
 EDGE = [finding("grid_edge", "", bars=["idea"])]
+NO_WORSE = {"goal": "no-worse", "margin": 0.05}
 
 
 def sentence(idea, findings=(), baseline=BASELINE, **criteria):
@@ -27,16 +29,20 @@ def sentence(idea, findings=(), baseline=BASELINE, **criteria):
         (GAIN + 4, {"direction": "higher"}, "better than the baseline: MSE is 20% higher"),
         (GAIN - 20, {"baseline": -BASELINE}, "MSE is 20% lower"),
         (GAIN - 10, {"baseline": 0 * BASELINE}, "MSE is 2 lower"),
-        (GAIN, {"findings": EDGE}, "but the idea cannot win, because of grid_edge."),
-        (GAIN, {"findings": EDGE, "allow": ["grid_edge"]}, "Accepted on purpose: grid_edge."),
+        (GAIN, {"findings": EDGE}, "but a best value lies at the edge of its search."),
+        (GAIN, {"findings": EDGE, "allow": ["grid_edge"]}, "You chose to accept that a best"),
         (GAIN, {"margin": 0.21}, "but that is under the margin of 21%."),
-        (GAIN, {"findings": [finding("inactive_idea", "")]}, "about the idea: inactive_idea."),
-        (SAME, {"findings": EDGE}, "but the comparison is in doubt, because of grid_edge."),
+        (GAIN, {"findings": [finding("inactive_idea", "")]}, ": the idea does not act."),
+        (SAME, {"findings": EDGE}, "no significant difference, and a best value lies"),
         (SAME, {"findings": EDGE, "allow": ["grid_edge"]}, "is ruled out"),
         (BASELINE - 3.4e-6, {}, "MSE is 0.000034% lower"),
-        (GAIN, {"direction_assumed": True}, "(p = 0.0078). This assumes that lower is better."),
+        (SAME, NO_WORSE, "no worse than the baseline, within the margin of 5%: MSE is 1% lower"),
+        (BASELINE, NO_WORSE, "no worse than the baseline: they score the same."),
+        (SAME + 0.5, NO_WORSE, "not shown to be no worse than the baseline"),
+        (GAIN + 4, NO_WORSE, "worse than the baseline: MSE is 20% higher"),
         (BASELINE[:1], {}, "too few runs"),
-        (BASELINE[:5], {"margin": 0.1}, "too few runs"),
+        (BASELINE[:5], {}, "too few runs"),
+        (BASELINE[:4], {"margin": 0.1}, "too few runs"),  # a one-sided test takes five
         (BASELINE[:6], {}, "they score the same."),
         (BASELINE, {}, "they score the same."),
         (SAME, {"margin": 0.1}, "within the margin of 10%."),
@@ -49,6 +55,17 @@ def sentence(idea, findings=(), baseline=BASELINE, **criteria):
 )
 def test_verdict(idea, options, expected):
     assert expected in sentence(idea, **options)
+
+
+@pytest.mark.parametrize("code", [code for code, it in CODES.items() if it.severity != "warning"])
+def test_a_verdict_gives_each_finding_in_words_and_not_by_its_code(code):
+    found = [finding(code, "", bars=["baseline", "idea"])]
+    ideas = [GAIN] if code == "guard_failed" else [GAIN, SAME, GAIN + 4]  # it only bars a win
+    texts = [sentence(idea, found) for idea in ideas]
+    if CODES[code].severity == "blocks":
+        texts.append(sentence(GAIN, found, allow=[code]))
+    assert CODES[code].reason
+    assert all(CODES[code].reason in text and "_" not in text for text in texts)
 
 
 @pytest.mark.parametrize(("direction", "end"), [("lower", 0), ("higher", 1)])

@@ -190,7 +190,8 @@ def _luck(arm: ArmRuns, strategy: Strategy) -> float:
     whole = [it.scores for it in arm.search.points if len(it.scores) == len(arm.scores)]
     scores = np.array([[it[record.seed] for record in arm.records] for it in whole])
     best = mean_losses(loss_sign(strategy.val_direction) * scores[:, :, 0]).argmin()
-    gains = loss_sign(strategy.criteria.direction) * (scores[best, :, 1] - arm.scores)
+    with np.errstate(invalid="ignore"):
+        gains = loss_sign(strategy.criteria.direction) * (scores[best, :, 1] - arm.scores)
     return float(np.where(np.isfinite(gains), gains, 0.0).mean())
 
 

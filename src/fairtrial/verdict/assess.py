@@ -65,8 +65,7 @@ class Judgement:
         order: tuple[Next, ...] = ("fix", "drop", "more_runs")
         if remedy := next((it for it in order if it in remedies), None):
             return remedy
-        lead = difference.gain - difference.bar
-        is_open = lead > difference.error and difference.gain >= min(difference.margin, lead)
+        is_open = difference.gain - difference.bar > difference.error
         return "more_runs" if is_open or not difference.can_decide else "drop"
 
     @cached_property

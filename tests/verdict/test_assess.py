@@ -5,20 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fairtrial.verdict.budget import larger_side
-from fairtrial.verdict.description import ArmDescription
-from fairtrial.verdict.judge import Criteria, judge
+from run_tables import BASELINE, GAIN, LOSS, LOWER, NOISE, SAME, arm, judge
 from scipy import stats
 
 from fairtrial.core.errors import InputError
-from fairtrial.verdict.codes import BOTH, finding
-from fairtrial.verdict.rules import apply_rules
+from fairtrial.core.vocabulary import BOTH
+from fairtrial.verdict.codes import finding
+from fairtrial.verdict.criteria import Criteria
+from fairtrial.verdict.rules.work import larger_side
 
 REPORTS = Path(__file__).parents[3] / "shared" / "reference-reports"
-BASELINE = np.array([10.1, 9.7, 10.4, 9.9, 10.2, 9.6, 10.3, 9.8])
-NOISE = np.array([0.03, -0.02, 0.01, -0.04, 0.05, -0.01, 0.02, -0.03])
-GAIN, LOSS, SAME = BASELINE - 1 + NOISE, BASELINE + 1 + NOISE, BASELINE + NOISE
-LOWER = Criteria(direction="lower")
+NO_WORSE = {"goal": "no-worse", "margin": 0.05}
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -51,6 +48,15 @@ def with_first(scores, value):
         (GAIN, {"margin": 0.2}, [], "equivalent"),
         (SAME, {"margin": 0.05}, [], "equivalent"),
         (SAME, {"margin": 0.001}, [], "inconclusive"),
+        (GAIN, NO_WORSE, [], "no_worse"),
+        (SAME, NO_WORSE, [], "no_worse"),
+        (BASELINE, NO_WORSE, [], "no_worse"),
+        (SAME + 0.1, NO_WORSE, [], "no_worse"),
+        (SAME + 0.5, NO_WORSE, [], "inconclusive"),
+        (LOSS, NO_WORSE, [], "worse"),
+        (GAIN, {**NO_WORSE, "direction": "higher"}, [], "worse"),
+        (SAME, NO_WORSE, barring("idea"), "inconclusive"),
+        (SAME, NO_WORSE, barring("baseline"), "no_worse"),
         (GAIN, {}, barring("idea"), "inconclusive"),
         (GAIN, {}, barring("baseline"), "better"),
         (LOSS, {}, barring("idea"), "worse"),
@@ -71,6 +77,33 @@ def test_outcome(idea, criteria, findings, outcome, paired):
     assert codes(judgement) == [item.code for item in findings] + raised
     later = judge(BASELINE, idea, criteria, paired=paired).with_findings(findings)
     assert (later.outcome, later.comparison) == (outcome, judgement.comparison)
+
+
+@pytest.mark.parametrize(
+    ("idea", "criteria", "findings", "advice"),
+    [
+        (GAIN, {}, [], "keep"),
+        (SAME, NO_WORSE, [], "keep"),
+        (LOSS, {}, [], "drop"),
+        (SAME, {"margin": 0.05}, [], "drop"),
+        (SAME, {}, [], "drop"),
+        (SAME + 0.02, {}, [], "drop"),
+        (SAME - 0.02, {}, [], "more_runs"),
+        (SAME - 0.02, {"margin": 0.003}, [], "more_runs"),
+        (SAME + 0.48, NO_WORSE, [], "more_runs"),
+        (SAME + 0.51, NO_WORSE, [], "drop"),
+        (GAIN[:4], {}, [], "more_runs"),
+        (GAIN, {}, [finding("off_switch_differs", "")], "fix"),
+        (GAIN, {}, barring("idea"), "fix"),
+        (GAIN, {}, [finding("budget_spent", "", bars=["idea"])], "more_runs"),
+        (GAIN, {}, [finding("budget_spent", "", bars=["idea"]), *barring("idea")], "fix"),
+        (GAIN, {}, [finding("not_replicated", "", bars=["idea"])], "drop"),
+        (LOSS, {}, [finding("data_leak", "", bars=BOTH)], "fix"),
+    ],
+)
+def test_next(idea, criteria, findings, advice):
+    criteria = Criteria(direction="lower", **criteria)
+    assert judge(BASELINE[: len(idea)], idea, criteria, findings=findings).next == advice
 
 
 def test_statistics_match_closed_forms():
@@ -104,7 +137,7 @@ def test_a_small_noisy_arm_does_not_win_by_its_noise():
         judge(rng.normal(size=12), rng.normal(0, 6, size=3), LOWER, paired=False)
         for _ in range(400)
     ]
-    assert np.mean([item.leader == "idea" for item in judgements]) > 0.1
+    assert np.mean([item.difference.leader == "idea" for item in judgements]) > 0.1
     assert np.mean([item.outcome == "better" for item in judgements]) < 0.05
     assert any("unequal_spread" in codes(item) for item in judgements)
 
@@ -130,7 +163,7 @@ def test_extreme_units(scale):
 def test_an_arm_that_diverges_cannot_win(bad):
     idea = with_first(np.tile(GAIN, 2), bad)
     judgement = judge(np.tile(BASELINE, 2), idea, LOWER, seeds=range(100, 116))
-    assert (judgement.outcome, judgement.leader) == ("inconclusive", "idea")
+    assert (judgement.outcome, judgement.difference.leader) == ("inconclusive", "idea")
     assert judgement.comparison.per_seed_diffs[0] == pytest.approx(10.4 - 10.1)
     assert codes(judgement)[0] == "diverged"
     assert "seeds 100" in judgement.findings[0].message
@@ -193,6 +226,9 @@ def test_outliers_are_named_and_findings_come_gravest_first():
         ({"alpha": math.nan}, "alpha"),
         ({"margin": 5}, "margin"),
         ({"margin": -0.1}, "margin"),
+        ({"goal": "no-worse"}, "needs a margin"),
+        ({"goal": "best"}, "goal"),
+        ({"equal": "flops"}, "equal"),
         ({"allow": ["numbers_disagree"]}, "cannot be allowed"),
     ],
 )
@@ -207,11 +243,8 @@ def test_bad_rules(criteria, cause):
 )
 def test_budgets_may_differ_by_five_percent(baseline, idea, larger):
     assert larger_side(baseline, idea) == larger
-    arms = {
-        side: ArmDescription(sizes={} if size is None else {"parameters": size})
-        for side, size in zip(BOTH, (baseline, idea), strict=True)
-    }
-    bars = [item.bars for item in apply_rules(arms)]
+    arms = (arm(SAME, sizes={} if it is None else {"parameters": it}) for it in (baseline, idea))
+    bars = [item.bars for item in judge(*arms).findings]
     assert bars == ([[larger]] if larger else [])
 
 
