@@ -8,6 +8,7 @@ import pytest
 import fairtrial as ft
 from fairtrial.core.records import RunRequest
 from fairtrial.training.backend import Job
+from fairtrial.training.external.scores import pick_scores, printed_log
 from fairtrial.training.registry import make_backend
 
 
@@ -92,6 +93,80 @@ def test_a_run_whose_last_row_is_nan_has_diverged(tmp_path):
         assert np.isnan(one_run(script(tmp_path, source, path, file=path)).val)
     printed = "print(json.dumps({'val': 0.3}))\nprint(json.dumps({'val': None}))"
     assert np.isnan(one_run(script(tmp_path, printed)).val)
+
+
+FORMS = {
+    "text": ("", "epoch {} val_loss: {}"),
+    "words": ("", "Epoch {} | Train loss: 0.7 | Val loss: {} | lr 0.1"),
+    "boxed": ("", "| epoch | {} |\n| val_loss | {} |"),
+    "json": ("", '{{"epoch": {}, "val_loss": "{}"}}'),
+    "csv": ("epoch,val_loss\n", "{},{}"),
+}
+
+
+def picked(text, **output):
+    output = ft.Output(**{"val": "val_loss", **output})
+    return pick_scores(printed_log(text, "", output, "It"), output, "lower", "It")
+
+
+def logged(form, *scores):
+    header, line = FORMS[form]
+    return header + "".join(line.format(*row) + "\n" for row in enumerate(scores, 1))
+
+
+@pytest.mark.parametrize("pick", ["last", "best"])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_final_score_that_is_no_number_is_a_divergence(form, pick):
+    for word in ("None", "N/A", "null", "nan", "--", "failed"):
+        for earlier in ([0.3], [0.5, 0.3, 0.4]):
+            assert np.isnan(picked(logged(form, *earlier, word), pick=pick)["val"]), word
+    assert picked(logged(form, 0.5, "N/A", 0.3), pick=pick)["val"] == 0.3
+    assert picked(logged(form, "N/A", 0.5, "N/A", 0.3, "N/A"), pick=pick)["val"] == 0.3
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("val: 0.3\nval: None", "val"),
+        ("quality=0.3\nquality=?", "quality"),
+        ("val loss 0.3\nval loss None", "val_loss"),
+        ("loss: 0.3\nval_loss: None", "val_loss"),
+        ("epoch,val_loss\n1,0.3\n2,\n", "val_loss"),
+        ('{"val": "N/A"}', "val"),
+    ],
+)
+def test_a_missing_final_score_is_seen_under_any_name(text, name):
+    assert np.isnan(picked(text, val=name)["val"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "val_loss: None\nepoch 1 val_loss: 0.3",
+        "val_loss: 0.3\nbest val_loss: None",
+        "val_loss: 0.3 test_loss: N/A",
+        "val_loss: 0.3\nEarly stopping on val_loss: no progress\nPlot of val loss: a.png",
+        "Train loss: 0.5\nVal loss: tensor(0.3)\nTrain loss: None",
+        "epoch,val_loss,test_loss\n1,0.5,NA\n2,0.3,NA\n2,NA,0.3\n",
+    ],
+)
+def test_other_words_beside_a_score_are_no_divergence(text):
+    scores = picked(text)
+    assert (scores["val"], scores.get("test", 0.3)) == (0.3, 0.3)
+
+
+@pytest.mark.parametrize("pick", ["last", "best"])
+def test_work_is_counted_as_of_the_last_score(tmp_path, pick):
+    lines = [f"step: {n} tokens: {8 * n} val_loss: {it}" for n, it in ((10, 0.2), (20, 0.4))]
+    source = "print({!r})".format("\n".join([*lines, "step: 25 loss: 1"]))
+    record = one_run(script(tmp_path, source, val="val_loss", pick=pick))
+    assert record.val == {"last": 0.4, "best": 0.2}[pick]
+    assert (record.logged["step"].last, record.logged["tokens"].last) == (20, 160)
+
+
+@pytest.mark.parametrize(("at_test", "counted"), [(90, 90), (0, 20)])
+def test_training_between_the_two_scores_is_counted(at_test, counted):
+    assert picked(f"step: 20 val_loss: 0.4\nstep: {at_test} test_loss: 0.1")["step"] == counted
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_each_format_gives_the_same_curve(form):
         ("x:1500ms", 1.5),
         ("x: 1,234.5", 1234.5),
         ("x: -inf", -math.inf),
-        ("x: 2\nx: info\nx: 12:30:01\nx: 2026-01-02\nmax_x: 3\na/x: 4", 2),
+        ("x: info\nx: 2\nx: 12:30:01\nx: 2026-01-02\nmax_x: 3\na/x: 4", 2),
     ],
 )
 def test_numbers_in_text(line, value):

@@ -6,7 +6,7 @@ from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.param_names import direction_of, plain
-from fairtrial.data.readers.cells import clean, quoted, to_number
+from fairtrial.data.readers.cells import clean, is_missing, quoted, to_number
 
 LogRow = dict[str, Any]
 
@@ -23,8 +23,14 @@ _PAIR = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _NO_NUMBER = re.compile(
-    r"""(?<![\w./@-])([^\W\d][\w./@-]{0,100}+)["']?[ \t]*+[:=][ \t]*+(?![\[("']?[-+.]?\d)"""
+    r"""
+    (?<![\w./@-])(?P<name>[^\W\d][\w./@-]{0,100}+)
+    (?:["']?[ \t]*+[:=][ \t]*+(?![\[("']?[-+.]?\d)|[ \t]++(?=(?:none|null|n/a)\b))
+    """,
+    re.VERBOSE | re.IGNORECASE,
 )
+# "Early stopping on val_loss: no progress" speaks of a score, and reports none.
+_MENTION = re.compile(r"\b(?:of|on|for|in|by|to|monitor\w*) +(?:\w+ +)?$", re.IGNORECASE)
 _BOXED = re.compile(r"\s*+[|\u2502]\s*+(\S++)\s*+[|\u2502]\s*+(\S++)\s*+[|\u2502]\s*+")
 _SAVED_FILE = re.compile(r"(?<!\S)\S+\.(?:ckpt|pth?|h5|hdf5|keras|safetensors|bin|pkl|npz)\b")
 # A traceback or a warning quotes the line of source that it came from.
@@ -34,6 +40,7 @@ _SPLIT = re.compile(
     r"(?<![\w/.-])(?:train(?:ing)?|val(?:id(?:ation)?)?|dev|test|eval)(?![\w/.-])", re.IGNORECASE
 )
 _NAMES_A_SPLIT = re.compile(r"\b(?:train(?:ing)?|val(?:id(?:ation)?)?|dev|test|eval)\b")
+_HELD_OUT = re.compile(r"\b(?:val(?:id(?:ation)?)?|dev|test|eval)\b")
 _RECORD = re.compile(r"\b(?:best|lowest|highest|min|max|target|previous|ema) +$", re.IGNORECASE)
 _COUNTER = re.compile(r"(?:global.?)?(?:step|epoch|iter|iteration|episode|update)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
@@ -46,24 +53,37 @@ def split_lines(text: str) -> list[str]:
     return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
-def printed_pairs(lines: list[str]) -> tuple[dict[int, LogRow], dict[str, float]]:
-    """The row of each line that has one, and the planned totals, such as 10 in "epoch 3/10"."""
+def printed_pairs(
+    lines: list[str], wanted: Sequence[str] = ()
+) -> tuple[dict[int, LogRow], dict[str, float]]:
+    """The row of each line that has one, and the planned totals, such as 10 in "epoch 3/10".
+
+    "val_loss: None" gives a null, so that the score before it cannot stand in.
+    """
     rows: dict[int, LogRow] = {}
     planned: dict[str, float] = {}
     scores: set[str] = set()
+    never_scored: dict[int, LogRow] = {}
+    asked = set(map(plain, wanted))
     for at, line in enumerate(lines):
         if at and _BEFORE_SOURCE.search(lines[at - 1]) and _INDENTED.match(line):
             continue
         for name, value, total in _pairs(line):
-            rows.setdefault(at, {})[name] = value
+            if value is not None:
+                rows.setdefault(at, {})[name] = value
+                if name not in scores and (direction_of(name) or plain(name) in asked):
+                    scores.add(name)
+            elif name in scores:
+                rows.setdefault(at, {}).setdefault(name, None)
+            elif plain(name) in asked and is_missing(line.split()[-1]):
+                never_scored[at] = {name: None}
             if total is not None:
                 planned[name] = total
-        for match in _NO_NUMBER.finditer(line) if scores else ():
-            # "val_loss: None" is a missing score, so the one before it must not stand in.
-            is_missing = match[1] in scores and match[1] not in rows.get(at, ())
-            if is_missing and not _RECORD.search(line[: match.start()]):
-                rows.setdefault(at, {})[match[1]] = None
-        scores.update(filter(direction_of, rows.get(at, ())))
+    # Beside a validation score, "test_loss: N/A" only says that the script has no test.
+    if not any(name in asked or _HELD_OUT.search(name) for name in map(plain, scores)):
+        rows = {
+            at: rows.get(at, {}) | never_scored.get(at, {}) for at in sorted(rows | never_scored)
+        }
     _drop_preamble(list(rows.values()))
     return rows, planned
 
@@ -93,34 +113,48 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
     return compiled
 
 
-def _pairs(line: str) -> Iterator[tuple[str, float | str, float | None]]:
+def _pairs(line: str) -> Iterator[tuple[str, float | str | None, float | None]]:
+    """Each name, its value or None if that is no number, and its planned total."""
     line = _SAVED_FILE.sub("", clean(line))  # a checkpoint's name repeats an earlier score
     if boxed := _BOXED.fullmatch(line):
         line = f"{boxed[1]}: {boxed[2]}"
     split, end = "", 0
-    for match in _PAIR.finditer(line):
+    found = {it.start("name"): it for it in _NO_NUMBER.finditer(line)}
+    for it in _PAIR.finditer(line):
+        if not (it["number"][-1].isalpha() and it["unit"].isalpha()):  # "info" is not "inf"
+            found[it.start("name")] = it
+    for _, match in sorted(found.items()):
         name, before = match["name"], line[end : match.start()]
         is_counter, is_score = bool(_COUNTER.fullmatch(name)), direction_of(name) is not None
-        if match["number"][-1].isalpha() and match["unit"].isalpha():
-            continue  # "info" is not "inf"
+        if match.re is _NO_NUMBER:
+            if not _MENTION.search(before):
+                yield _full_name(name, before, split)[0], None, None
+            continue
         # With no colon or equals sign, only "step 100" and "loss 1.23" are told from prose.
         if not (match["mark"] or is_counter or (is_score and not match["number"].isdecimal())):
             continue
         end = match.end()
-        # In "Val loss: 0.3 acc: 0.9" and "[test] loss=0.3", a word names the scores' split.
-        splits = list(_SPLIT.finditer(before))
-        split = splits[-1][0] if splits else split
-        if splits and not before[splits[-1].end() :].strip():
-            before = before[: splits[-1].start()]
-        if split and is_score and not _NAMES_A_SPLIT.search(plain(name)):
-            name = f"{split} {name}"
-        if record := _RECORD.search(before):
-            name, is_counter = f"{record[0].strip()} {name}", False
+        name, split = _full_name(name, before, split)
+        is_counter = is_counter and name == match["name"]
         total = float(match["total"].replace(",", "")) if match["total"] else None
         value = _value(match["number"], match["unit"].strip(), is_counter)
         if total and not is_counter and isinstance(value, float):
             value /= total  # accuracy: 9912/10000
         yield name, value, total if is_counter else None
+
+
+def _full_name(name: str, before: str, split: str) -> tuple[str, str]:
+    """The name with the words before it that qualify it, and the split that holds from here on."""
+    # In "Val loss: 0.3 acc: 0.9" and "[test] loss=0.3", a word names the scores' split.
+    splits = list(_SPLIT.finditer(before))
+    split = splits[-1][0] if splits else split
+    if splits and not before[splits[-1].end() :].strip():
+        before = before[: splits[-1].start()]
+    if split and direction_of(name) and not _NAMES_A_SPLIT.search(plain(name)):
+        name = f"{split} {name}"
+    if record := _RECORD.search(before):
+        name = f"{record[0].strip()} {name}"
+    return name, split
 
 
 def _value(number: str, unit: str, is_counter: bool) -> float | str:

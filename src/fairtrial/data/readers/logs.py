@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 from fairtrial.core.errors import InputError
-from fairtrial.core.param_names import plain
+from fairtrial.core.param_names import direction_of, plain
 from fairtrial.data.readers.cells import is_missing, listed, quoted, to_number
 from fairtrial.data.readers.header import is_unnamed
 from fairtrial.data.readers.json_tables import flattened, json_grid, json_records
@@ -112,7 +112,8 @@ def parse_log(
             refusal = error
     if table and table.names and suffices(table):
         return table
-    pairs, planned = printed_pairs(["" if at in objects else it for at, it in enumerate(lines)])
+    rest = ["" if at in objects else it for at, it in enumerate(lines)]
+    pairs, planned = printed_pairs(rest, wanted)
     in_order = (row for _, row in sorted((pairs | objects).items()))
     printed = Log(name, with_numbers(in_order), planned)
     if suffices(printed) or (printed.names and not _DELIMITED_HEADER.match(text)):
@@ -172,10 +173,9 @@ def _json_line(line: str) -> LogRow | None:
 
 def _from_table(table: Table) -> Log:
     columns = {title: cells for title, cells in table.columns.items() if not is_unnamed(title)}
-    rows: list[LogRow] = [
-        {title: cell for title, cell in zip(columns, cells, strict=True) if not is_missing(cell)}
-        for cells in zip(*columns.values(), strict=True)
-    ]
+    written = [dict(zip(columns, it, strict=True)) for it in zip(*columns.values(), strict=True)]
+    rows: list[LogRow] = [{k: v for k, v in row.items() if not is_missing(v)} for row in written]
+    _mark_stated_gaps(rows, written)
     rows = [row for row in rows if row]
     _mark_emptied(rows)
     label, value = table.find("tag") or table.find("metric"), table.find("value")
@@ -185,22 +185,43 @@ def _from_table(table: Table) -> Log:
     return Log(table.name, with_numbers(rows))
 
 
+def _mark_stated_gaps(rows: list[LogRow], written: list[dict[str, str]]) -> None:
+    """Make a null of each N/A among numbers. A row of another kind, as a test's is, has none."""
+    filled = [dict(row) for row in rows]
+    for key in {key for row in written for key, cell in row.items() if cell and is_missing(cell)}:
+        scored = [row for row in filled if to_number(row.get(key, "")) is not None]
+        beside = {name for row in scored for name in row if to_number(row[name]) is not None}
+        for row, own, cells in zip(rows, filled, written, strict=True):
+            is_alike = all(name in beside or to_number(own[name]) is None for name in own)
+            if scored and cells[key] and is_alike:
+                row.setdefault(key, None)
+
+
 def _mark_emptied(rows: list[LogRow]) -> None:
     """pandas writes NaN as an empty cell, so a column that is full and then stops has diverged."""
-    full = rows[0].keys() if rows else set()
-    if len(rows) < 3 or rows[1].keys() != full:
+    full = set(rows[0]) if rows else set()
+    if len(rows) == 2:  # too short to tell a column that stops from a setting, but by its name
+        full = {key for key in full if direction_of(key) or plain(key) in ("val", "test")}
+    elif len(rows) < 2 or rows[1].keys() != full:
         return
     if all(after.keys() <= before.keys() for before, after in pairwise(rows)):
-        numeric = [key for key in full if to_number(rows[0][key]) is not None]
+        numeric = [key for key in full if to_number(rows[0][key] or "") is not None]
         rows[-1] |= {key: math.nan for key in numeric if key not in rows[-1]}
 
 
 def with_numbers(given: Iterable[LogRow]) -> list[LogRow]:
     """The rows, with a float for each number and no nulls."""
     rows = [{key: _number(value) for key, value in row.items()} for row in given]
+    numeric = {key for row in rows for key, value in row.items() if isinstance(value, float)}
+    for row in rows:
+        row |= {key: None for key in numeric & row.keys() if _is_stated_gap(row[key])}
     for key in {key for row in rows for key, value in row.items() if value is None}:
         _resolve_nulls([row for row in rows if key in row], key)
     return [row for row in rows if row]
+
+
+def _is_stated_gap(value: Any) -> bool:
+    return isinstance(value, str) and is_missing(value.strip())
 
 
 def _number(value: Any) -> Any:

@@ -8,7 +8,7 @@ from fairtrial.core.arm import Output
 from fairtrial.core.errors import InputError
 from fairtrial.core.param_names import plain, work_counters
 from fairtrial.core.vocabulary import Direction, loss_sign
-from fairtrial.data.readers.cells import listed, to_number
+from fairtrial.data.readers.cells import is_missing, listed, to_number
 from fairtrial.data.readers.logs import Log, parse_log
 
 Row = dict[str, Any]
@@ -77,16 +77,27 @@ def pick_scores(log: Log, output: Output, direction: Direction, where: str) -> R
     """Pick the last or the best row, and return it with its scores under `val` and `test`."""
     rows, keys = log.rows, _score_keys(log, output, where)
     chosen = last = {key: value for row in rows for key, value in row.items()}
+    last |= {key: math.nan for key in keys.values() if _has_no_final_score(rows, key)}
     if output.pick == "best":
         best = _best_row(rows, keys, output, direction, where)
         # A run that ends without a score is not scored by an earlier epoch.
-        if all(math.isfinite(as_number(last[key]) or 0.0) for key in keys.values()):
+        finals = [as_number(last[key]) for key in keys.values()]
+        if all(score is not None and math.isfinite(score) for score in finals):
             chosen = best
     rest = {key: value for key, value in chosen.items() if key not in ("val", "test")}
-    rest |= _work_done(rows, keys.get("val") or keys["test"])
+    counts = [_work_done(rows, key) for key in keys.values()]
+    rest |= {key: max(it.get(key, 0.0) for it in counts) for key in counts[0]}
     if val := keys.get("val"):
         rest.setdefault("curve", [row[val] for row in rows if val in row])
     return rest | {name: chosen[key] for name, key in keys.items()}
+
+
+def _has_no_final_score(rows: list[Row], key: str) -> bool:
+    """Whether a word, such as "failed", is in its place. An unclear number is left as an error."""
+    *earlier, final = (row[key] for row in rows if key in row)
+    if not isinstance(final, str) or any(map(str.isdigit, final)):
+        return False
+    return is_missing(final) or any(isinstance(value, float) for value in earlier)
 
 
 def _work_done(rows: list[Row], score: str) -> Row:
