@@ -7,7 +7,7 @@ from rich.text import Text
 
 from fairtrial.report import v1
 from fairtrial.report.console import OUTCOME_STYLES, print_findings, print_verdict, printable, text
-from fairtrial.report.prose import outcome_counts
+from fairtrial.report.prose import next_sentence, outcome_counts
 from fairtrial.report.sentences import effect_sentence
 from fairtrial.report.tables import AUDIT_HEADER, audit_cells
 from fairtrial.result.audited import Audit
@@ -20,6 +20,8 @@ def print_audit(console: Console, audit: Audit) -> None:
         console.print(Text.assemble(("UNREADABLE", "bold"), "  ", text(audit.error)))
         return
     print_verdict(console, audit.outcome, audit.verdict or "")
+    if audit.next:
+        console.print(text(next_sentence(audit.next)))
     if isinstance(audit.comparison, Comparison):
         console.print(text(effect_sentence(audit.comparison)))
     console.print(text(v1.summary_line(audit), "dim"))

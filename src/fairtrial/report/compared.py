@@ -6,7 +6,7 @@ from rich.console import Console
 
 from fairtrial.report.console import print_findings, print_table, print_verdict, text
 from fairtrial.report.page.document import Table
-from fairtrial.report.prose import across_tasks_sentences, means_text
+from fairtrial.report.prose import across_tasks_sentences, means_text, next_sentence
 from fairtrial.report.sentences import effect_sentence, number, pairs_name
 from fairtrial.report.tables import verdicts_table
 from fairtrial.result.compared import Compared, IdeaVerdict, Verdict
@@ -64,3 +64,4 @@ def _print_idea(console: Console, idea: IdeaVerdict, measure: str) -> None:
     for line in (*across_tasks_sentences(idea.across_tasks), *evidence_sentences(idea)):
         console.print(text(line))
     print_verdict(console, idea.outcome, idea.summary)
+    console.print(text(next_sentence(idea.next)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import get_args
 
-from fairtrial.core.vocabulary import BOTH, Outcome
+from fairtrial.core.vocabulary import BOTH, Next, Outcome
 from fairtrial.report import v1
 from fairtrial.report.digits import decimals_for, with_decimals
 from fairtrial.report.sentences import effect_sentence, number
@@ -15,6 +15,17 @@ from fairtrial.result.compared import AcrossTasks, Estimate, Verdict
 from fairtrial.result.result import Result
 
 _AS_CONFIGURED = "The arms were compared as configured, with no tuning."
+_NEXT: dict[Next, str] = {
+    "keep": "keep the idea",
+    "drop": "drop the idea",
+    "more_runs": "give it more runs",
+    "fix": "fix what the findings name, then run it again",
+}
+
+
+def next_sentence(step: Next | None) -> str:
+    """Empty for a result that was stored without `next`."""
+    return f"Next: {_NEXT[step]}." if step else ""
 
 
 def settings_text(cfg: Cfg) -> str:

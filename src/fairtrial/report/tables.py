@@ -135,12 +135,13 @@ def cost_table(report: BenchReport) -> Table:
 
 def study_table(results: Sequence[Result]) -> Table:
     return Table(
-        ["idea", "track", "outcome", "idea - baseline", "p", "needs", "held back by"],
+        ["idea", "track", "outcome", "next", "idea - baseline", "p", "needs", "held back by"],
         [
             [
                 result.name,
                 track_label(result),
                 result.outcome,
+                result.next or "",
                 difference_text(result.bench_report.comparison),
                 f"{result.bench_report.comparison.p_value:.2g}",
                 f"{result.bench_report.protocol_notes.alpha:.2g}",

@@ -7,7 +7,13 @@ from rich.console import Console
 from fairtrial.report.across import across_table, change_sentences, summaries
 from fairtrial.report.change import change_text
 from fairtrial.report.console import print_findings, print_table, print_verdict, text
-from fairtrial.report.prose import design_sentences, effect_sentences, prediction_text, wins_text
+from fairtrial.report.prose import (
+    design_sentences,
+    effect_sentences,
+    next_sentence,
+    prediction_text,
+    wins_text,
+)
 from fairtrial.report.tables import (
     ablations_table,
     arms_table,
@@ -33,6 +39,8 @@ def print_results(console: Console, results: Sequence[Result]) -> None:
 def _print_result(console: Console, result: Result) -> None:
     report = result.bench_report
     print_verdict(console, result.outcome, result.verdict)
+    if result.next:
+        console.print(text(next_sentence(result.next)))
     if result.change:
         _print_paragraph(console, [f"Compared {change_text(result.change)}."])
     _print_paragraph(console, effect_sentences(report))

@@ -41,4 +41,6 @@ class Page:
     title: str
     outcome: Outcome | None
     verdict: str
+    next: str = ""
+    """What to do, in one line under the verdict."""
     sections: Sequence[Section]

@@ -12,6 +12,8 @@ _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 def to_markdown(page: Page) -> str:
     outcome = f"**{page.outcome.upper()}.** " if page.outcome else ""
     blocks = [f"## {_text(page.title)}", outcome + _text(page.verdict)]
+    if page.next:
+        blocks.append(_text(page.next))
     for section in page.sections:
         blocks += _section(section)
     return "\n\n".join(blocks) + "\n"

@@ -6,7 +6,7 @@ from fairtrial.report.compared import evidence_sentences, tasks_table, verdicts_
 from fairtrial.report.page import figures
 from fairtrial.report.page.document import Page, Section, Table
 from fairtrial.report.page.run_curves import run_curves
-from fairtrial.report.prose import across_tasks_sentences, outcome_counts
+from fairtrial.report.prose import across_tasks_sentences, next_sentence, outcome_counts
 from fairtrial.report.sentences import effect_sentence
 from fairtrial.report.tables import AUDIT_HEADER, audit_cells
 from fairtrial.result.audited import Audit
@@ -44,6 +44,7 @@ def compared_page(result: Compared, command: str) -> Page:
         title=f"{'Ideas' if several else result.idea} against {result.baseline}",
         outcome=None if several else result.outcome,
         verdict=f"{wins} of {len(result.ideas)} ideas are wins." if several else result.summary,
+        next="" if several else next_sentence(result.next),
         sections=sections,
     )
 
@@ -54,9 +55,12 @@ def audits_page(audits: Sequence[Audit], command: str) -> Page:
     sections.append(Section(title="To reproduce", code=command))
     if not several:
         (only,) = audits
-        title = f"Audit of {only.file}"
         return Page(
-            title=title, outcome=only.outcome, verdict=only.verdict or "", sections=sections
+            title=f"Audit of {only.file}",
+            outcome=only.outcome,
+            verdict=only.verdict or "",
+            next=next_sentence(only.next),
+            sections=sections,
         )
     shown = [f"The first {_MOST_IN_FULL} follow in full."] * (len(audits) > _MOST_IN_FULL)
     table = Table(AUDIT_HEADER, list(map(audit_cells, audits)))

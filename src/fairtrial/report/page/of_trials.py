@@ -10,6 +10,7 @@ from fairtrial.report.page.document import Figure, Page, Section, Table
 from fairtrial.report.prose import (
     design_sentences,
     effect_sentences,
+    next_sentence,
     prediction_text,
     split_sentences,
     wins_text,
@@ -40,7 +41,10 @@ def trials_page(results: Sequence[Result]) -> Page:
             Section(
                 title=title,
                 outcome=result.outcome,
-                paragraphs=[result.verdict, *design_sentences(result)],
+                paragraphs=[
+                    f"{result.verdict} {next_sentence(result.next)}".strip(),
+                    *design_sentences(result),
+                ],
                 figures=[*_evidence(result).figures, *_training(result)],
                 table=arms_table(report),
                 findings=result.findings,
@@ -97,7 +101,11 @@ def _trial_page(result: Result) -> Page:
         _reproduction(result),
     ]
     return Page(
-        title=_title(result), outcome=result.outcome, verdict=result.verdict, sections=sections
+        title=_title(result),
+        outcome=result.outcome,
+        verdict=result.verdict,
+        next=next_sentence(result.next),
+        sections=sections,
     )
 
 
