@@ -26,7 +26,7 @@ def calibrate(
     ] = None,
     budget: Annotated[
         list[int] | None,
-        Option(min=1, metavar="RUNS", help="The most runs, without the controls. May be repeated."),
+        Option(min=2, metavar="RUNS", help="The most runs, without the controls. May be repeated."),
     ] = None,
     scenario: Annotated[
         list[str] | None,

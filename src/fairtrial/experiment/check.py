@@ -13,7 +13,7 @@ from fairtrial.core.records import RunRecord
 from fairtrial.core.space import Range, tunes_anything
 from fairtrial.core.trial import Trial
 from fairtrial.experiment.conclusion import idea_name
-from fairtrial.experiment.controls import Controls
+from fairtrial.experiment.controls import SEEDS_THAT_DIFFER, Controls
 from fairtrial.experiment.guards import require_guarded_values
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import Setup, set_up
@@ -53,7 +53,8 @@ def dry_run(trial: Trial, options: CheckedOptions, seconds_a_run: float | None =
             Progress(shown=False) as progress,
             closing(Runner(progress)) as runner,
         ):
-            checks = _Checks(TrialRuns(setup, runner))
+            checks = _Checks(runs := TrialRuns(setup, runner))
+            setup, *others = (replace(it, untuned=runs.setup.untuned) for it in (setup, *others))
             mistakes, notes = checks.mistakes(), checks.notes()
             for each in {it.strategy.name: it for it in (*others, setup)}.values():
                 paces[each.strategy.name] = checks.pace(each)
@@ -166,7 +167,9 @@ class _Checks:
         setup, request = self._runs.setup, self._controls.first_request(role)
         first = self._run(role)
         reseeded = [first]
-        while len(reseeded) < 3 and (len(reseeded) < 2 or self._are_alike(reseeded)):
+        while len(reseeded) < SEEDS_THAT_DIFFER and (
+            len(reseeded) < 2 or self._are_alike(reseeded)
+        ):
             reseeded.append(
                 self._controls.cheap(role, replace(request, seed=request.seed + len(reseeded)))
             )

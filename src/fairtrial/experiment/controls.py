@@ -31,7 +31,9 @@ from fairtrial.verdict.rules.work import with_work
 from fairtrial.verdict.table import ArmRuns, MatchedRuns, RunTable
 
 # Accuracies on two or three seeds can tie by chance.
-_SEEDS_THAT_DIFFER = 4
+SEEDS_THAT_DIFFER = 4
+# Repeats from this number on are trained after the search. Those below serve the off switch.
+_FIRST_LATE_REPEAT = 9
 
 Train = Callable[[str, RunRequest], RunRecord]
 
@@ -47,7 +49,7 @@ def runs_after_a_win(setup: Setup) -> int:
     is_shifted = setup.strategy.name == "per-seed" and bool(tuned_keys(setup.spaces["idea"]))
     if setup.track is None:
         return 2 + has_own * (1 + has_off) + 2 * is_shifted
-    return 2 * (setup.strategy.seeds_at_once > 1) + has_own + has_off
+    return 2 * (setup.jobs["idea"].seeds_at_once > 1) + has_own + has_off
 
 
 class Controls:
@@ -101,12 +103,12 @@ class Controls:
         orders = [(role, self.first_request(role)) for role in roles]
         if self._is_short:
             with suppress(UserCodeError):  # the code may count on a whole run's length
-                self.first = {role: self.cheap(role, request) for role, request in orders}
+                self.first |= {role: self.cheap(role, request) for role, request in orders}
                 for role, request in orders:
                     self._runs.expect_pace(role, request, self.first[role])
                 return
         self._is_short = False
-        self.first = dict(zip(roles, self._runs.watch(orders), strict=True))
+        self.first |= dict(zip(roles, self._runs.watch(orders), strict=True))
 
     def _unmeasured_predictions(self) -> Iterator[str]:
         for prediction in self._runs.setup.trial.predictions:
@@ -120,7 +122,7 @@ class Controls:
     def _stop_tuning_unread_keys(self) -> None:
         """An arm with its own code may have no use for a key that it inherits."""
         setup = self._runs.setup
-        for role, record in self.first.items():
+        for role, record in list(self.first.items()):
             own = setup.trial.arms[role].space or {}
             suspects = [
                 key
@@ -135,6 +137,7 @@ class Controls:
                 self._runs.runner.progress.announce(
                     f"The {role} never reads {', '.join(unread)}, so it is not tuned over that."
                 )
+                self._train_first([role])  # its search now starts with another run
 
     def _never_read(self, role: str, record: RunRecord, keys: Sequence[str]) -> list[str]:
         """A key may be read only by a probe, or under another choice, as momentum is under SGD."""
@@ -177,6 +180,8 @@ class Controls:
         may_idle = setup.is_same_code or setup.criteria.goal == "no-worse"
         if may_idle or not are_identical(self._on):
             return
+        if not self._is_short and setup.strategy.name != "adaptive":
+            return  # runs are cheap, and a whole grid misses no seed on which the idea acts
         self._on = []
         for offset, cfg in enumerate(self._other_settings(request.cfg)):
             varied = replace(request, cfg=cfg, seed=request.seed + offset)
@@ -187,16 +192,17 @@ class Controls:
         self._is_idle = are_identical(self._on)
 
     def _other_settings(self, cfg: Cfg) -> list[Cfg]:
-        """At least three, starting with `cfg`."""
+        """One for each seed that is to be tried, starting with `cfg`."""
         setup, settings = self._runs.setup, [cfg]
         for key, entry in setup.spaces["idea"].items():
-            if isinstance(entry, Range):
+            if isinstance(entry, Range) and entry.is_continuous:
                 values = [entry.clip(entry.moved(cfg[key], steps)) for steps in (3, -3)]
-                settings += [{**cfg, key: it} for it in values if entry.is_continuous]
-                settings += [{**cfg, key: entry.clip(entry.high)}] * (not entry.is_continuous)
+                settings += [{**cfg, key: value} for value in values]
+            elif isinstance(entry, Range):
+                settings.append({**cfg, key: entry.clip(entry.high)})
             elif isinstance(entry, Choice):
                 settings += [{**cfg, key: it} for it in entry.values if it is not cfg[key]]
-        return settings + [cfg] * (3 - len(settings))
+        return settings + [cfg] * (SEEDS_THAT_DIFFER - len(settings))
 
     def _switched_off(
         self, baseline: RunRequest, idea: RunRequest
@@ -268,7 +274,10 @@ class Controls:
 
     def after_search(self, judgement: Judgement) -> RunTable:
         table, is_win = judgement.table, judgement.difference.leader == "idea"
-        if not self._on or self._runs.setup.track is None:
+        setup = self._runs.setup
+        # The first checks may have missed where the idea acts. But batching changes rounding, so
+        # on a track the search's own runs cannot clear a win.
+        if setup.track is None or not (is_win or setup.is_same_code):
             self._on = self._on + self._matched_in_history()
         rows: dict[str, dict[str, object]] = {side: {} for side in BOTH}
         unfinished = []
@@ -288,7 +297,7 @@ class Controls:
         chosen = _finished_first(arm.records)
         row["ignored"] = self._ignored_keys(side)
         alike = [it for it in chosen if it.cfg == chosen[0].cfg]
-        row["reseeded"] = alike if len(alike) >= _SEEDS_THAT_DIFFER else ()
+        row["reseeded"] = alike if len(alike) >= SEEDS_THAT_DIFFER else ()
         watched = self.first.get(side)
         if setup.track is not None:
             watched = self.timed[side] = self._timed_run(side, arm)
@@ -332,7 +341,7 @@ class Controls:
         if side not in self.first:
             raise BudgetSpent
         repeats = [self.first[side]]
-        for number in count(2):
+        for number in count(_FIRST_LATE_REPEAT):
             repeats.append(self.cheap(side, replace(self.first_request(side), repeat=number)))
             if has_drifted(repeats, judgement.difference) is not None:
                 break
@@ -347,7 +356,7 @@ class Controls:
             return []
         alike, request = [*alike], chosen[0].request
         unused = (seed for seed in count(request.seed) if all(it.seed != seed for it in alike))
-        while len(alike) < _SEEDS_THAT_DIFFER and len({it.digest for it in alike}) == 1:
+        while len(alike) < SEEDS_THAT_DIFFER and len({it.digest for it in alike}) == 1:
             alike += self._runs.records(side, [replace(request, seed=next(unused), repeat=0)])
         return alike
 
@@ -355,7 +364,7 @@ class Controls:
         """Re-draws help an arm that trains itself only if its code reads the draw."""
         pairs = (
             self._runs.records(side, [replace(it.request, draw=draw, repeat=0) for draw in (0, 1)])
-            for it in chosen[: _SEEDS_THAT_DIFFER - 1]
+            for it in chosen[: SEEDS_THAT_DIFFER - 1]
         )
         return all(plain.digest == redrawn.digest for plain, redrawn in pairs)
 
@@ -380,7 +389,7 @@ class Controls:
             self._on = [_repeated_until_clear((self._beside(request), request), self._whole)]
         elif is_win and (setup.own_tuned_keys or not self._on or are_identical(self._on)):
             self._on = []
-            for request in islice(idea, _SEEDS_THAT_DIFFER * 2):
+            for request in islice(idea, SEEDS_THAT_DIFFER * 2):
                 pair = self._whole("baseline", self._beside(request)), self._whole("idea", request)
                 self._on.append(MatchedRuns([pair[0]], [pair[1]]))
                 if pair[0].digest != pair[1].digest:
@@ -400,9 +409,9 @@ class Controls:
 
     def _ignored_keys(self, side: str) -> list[str]:
         """Nothing shows what a command reads, so there every tuned key must be seen to act."""
-        job, records = self._runs.setup.jobs[side], self._runs.history[side]
-        keys = tuned_keys(job.arm.space or {})
-        if job.arm.command is None:
+        setup, records = self._runs.setup, self._runs.history[side]
+        keys = tuned_keys(setup.spaces[side])
+        if setup.jobs[side].arm.command is None:
             keys = [key for key in keys if key == learning_rate_key(keys)]
         return [key for key in keys if makes_no_difference(key, records)]
 
@@ -429,7 +438,7 @@ def makes_no_difference(key: str, records: Sequence[RunRecord]) -> bool:
 def _repeated_until_clear(pair: tuple[RunRequest, RunRequest], train: Train) -> MatchedRuns:
     baseline, idea = list[RunRecord](), list[RunRecord]()
     # Repeat 1 is the first run again, where that was watched.
-    for repeat in (0, *range(2, 9)):
+    for repeat in (0, *range(2, _FIRST_LATE_REPEAT)):
         baseline.append(train("baseline", replace(pair[0], repeat=repeat)))
         idea.append(train("idea", replace(pair[1], repeat=repeat)))
         if differ(MatchedRuns(baseline, idea)) is not None:

@@ -2,15 +2,29 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fairtrial.core.vocabulary import BOTH
 from fairtrial.experiment.controls import runs_after_a_win, runs_before_search
 from fairtrial.experiment.plan import Setup
 from fairtrial.result.dry_run import DesignCost
 from fairtrial.tuning.designs import default_tuning
+from fairtrial.verdict.stats.student import FEWEST_PAIRS
 
 # Up to this many seconds, per-seed tuning's power is worth its runs.
 _WORTH_WAITING = 600
+
+
+def fitted_to(setup: Setup, runs: float) -> Setup:
+    """The setup with the design that fits into this many runs, controls included."""
+    strategy = setup.strategy.for_budget(setup.contest_spaces, _room_to_search(setup, runs))
+    return replace(setup, strategy=strategy)
+
+
+def _room_to_search(setup: Setup, runs: float) -> float:
+    """Each control arm and each ablation costs about what the baseline or the idea does."""
+    controls = runs_before_search(setup) + runs_after_a_win(setup)
+    return max(2, (runs - controls) * len(BOTH) / len(setup.jobs))
 
 
 def quote(setup: Setup, seconds_a_run: float = 0.0) -> DesignCost:
@@ -18,14 +32,15 @@ def quote(setup: Setup, seconds_a_run: float = 0.0) -> DesignCost:
     limit = min(
         setup.budget.runs, setup.budget.seconds / seconds_a_run if seconds_a_run else math.inf
     )
-    share, spaces = len(BOTH) / len(setup.jobs), setup.contest_spaces
+    setup = fitted_to(setup, limit)
+    strategy, spaces = setup.strategy, setup.contest_spaces
+    search = strategy.quote(spaces, _room_to_search(setup, limit))
     controls = runs_before_search(setup) + runs_after_a_win(setup)
-    room = max(2, (limit - controls) * share)
-    strategy = setup.strategy.for_budget(spaces, room)
-    search = strategy.quote(spaces, room)
+    is_confirmed = setup.confirm and search.seeds >= FEWEST_PAIRS
 
     def in_all(runs: float) -> int:
-        return int(max(2, min(limit, runs / share + controls)) + runs * setup.confirm)
+        trial = max(2, min(limit, runs * len(setup.jobs) / len(BOTH) + controls))
+        return int(trial + runs if is_confirmed else trial)
 
     runs, most = in_all(search.typical), search.most and in_all(search.most)
     all_seeds = strategy.all_seeds and strategy.name == "adaptive"

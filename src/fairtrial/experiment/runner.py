@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 
-from fairtrial.core.errors import UserCodeError
+from fairtrial.core.errors import InputError, UserCodeError
 from fairtrial.core.options import RunOptions
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.core.tracebacks import users_traceback
@@ -39,6 +39,7 @@ class Runner:
         self._backends: dict[Job, Backend] = {}
         self._last_run = self._deadline = math.inf
         self._reserve, self._has_waited = 0.0, False
+        self._trains_ahead = True
         self.stored: set[Hashable] = set()
         """The keys of the runs that came from the store."""
         self.kept: set[Hashable] = set()
@@ -103,8 +104,8 @@ class Runner:
         if sum(map(len, missing.values())) > max(0, left):
             raise BudgetSpent
         try:
-            if missing and self.runs_left == math.inf == self._deadline:
-                self._obtain_with_likely(missing, likely, inspect)
+            if missing and self._trains_ahead and self.runs_left == math.inf == self._deadline:
+                self._train_with_likely(missing, likely, inspect)
             self._obtain(self._missing(orders), inspect)
         except BaseException:
             self.close()
@@ -116,6 +117,8 @@ class Runner:
 
     def try_out(self, job: Job, request: RunRequest) -> RunRecord:
         """Train a run that is neither stored nor counted."""
+        if self._store:
+            self._store.admit(job)
         ((_, outcome),) = self._dispatcher.train([Work(job, self.backend(job), [request])])
         if isinstance(outcome, UserCodeError):
             raise outcome
@@ -136,44 +139,69 @@ class Runner:
         # In order of seeds, so that a seed's data are made once.
         return {job: sorted(it, key=lambda each: each.seed) for job, it in by_job.items()}
 
-    def _obtain_with_likely(
+    def _train_with_likely(
         self, wanted: dict[Job, list[RunRequest]], likely: Iterable[Order], inspect: Inspect
     ) -> None:
-        """Add likely runs as long as the wave takes no longer. One that fails is left out."""
+        """Train one wave with likely runs in its spare places.
 
-        def rounds(orders: list[Order]) -> int:
-            packs = (self._backends[job].pack(it) for job, it in self._missing(orders).items())
+        A likely run may never be ordered, so its failure only ends the training ahead. `_obtain`
+        then trains whatever wanted runs were lost with it.
+        """
+        orders = [(job, it) for job in wanted for it in self._load(job, wanted[job], inspect)]
+        try:
+            spare = self._fitting_beside(orders, likely)
+        except (InputError, UserCodeError):  # from rehearsing a likely configuration
+            self._trains_ahead = False
+            return
+        if not spare:
+            return
+        try:
+            works = self._claimed_works(self._missing([*orders, *spare]), inspect)
+            self._train(works, inspect, {key_of(*order) for order in spare})
+        except InputError:  # it does not say which run it came from
+            self._trains_ahead = False
+            self.close()
+        if self._store:
+            self._store.release_claims()
+
+    def _fitting_beside(self, orders: list[Order], likely: Iterable[Order]) -> list[Order]:
+        """The likely runs that can join the wave without making it take longer."""
+
+        def rounds(wave: list[Order]) -> int:
+            packs = (self._backends[job].pack(it) for job, it in self._missing(wave).items())
             return math.ceil(sum(map(len, packs)) / self._dispatcher.width)
 
-        if not (candidates := list(likely)):
-            return
-        orders = [(job, it) for job in wanted for it in self._load(job, wanted[job], inspect)]
-        needed, most = len(orders), rounds(orders)
+        if not orders or not (candidates := list(likely)):
+            return []
+        most, keys = rounds(orders), {key_of(*order) for order in orders}
+        spare: list[Order] = []
         for order in candidates:
-            if key_of(*order) not in self._records and rounds([*orders, order]) <= most:
-                orders.append(order)
-        try:
-            if len(orders) > needed:
-                self._obtain(self._missing(orders), inspect)
-        except UserCodeError:
-            self.close()
+            is_new = (key := key_of(*order)) not in keys and key not in self._records
+            if is_new and rounds([*orders, *spare, order]) <= most:
+                spare.append(order)
+        return spare
 
     def _obtain(self, wanted: dict[Job, list[RunRequest]], inspect: Inspect) -> None:
         """Load the stored runs, train the rest, and wait for those that another trial trains."""
         while any(wanted.values()):
-            queues = []
-            for job, requests in wanted.items():
-                own, wanted[job] = self._claim(job, self._load(job, requests, inspect))
-                own = self._load(job, own, inspect)  # another trial may have just finished them
-                queues.append([self._work(job, pack) for pack in self._backends[job].pack(own)])
-            # The arms take turns, so that a bug in the last does not wait for all of the first.
-            self._train(filter(None, chain.from_iterable(zip_longest(*queues))), inspect)
-            if any(wanted.values()) and not any(queues):
+            works = self._claimed_works(wanted, inspect)
+            self._train(works, inspect)
+            if any(wanted.values()) and not works:
                 if not self._has_waited:
                     self.progress.announce("Waiting for runs that another trial is training.")
                 self._has_waited = True
                 with self._off_the_clock():
                     time.sleep(_POLL_SECONDS)
+
+    def _claimed_works(self, wanted: dict[Job, list[RunRequest]], inspect: Inspect) -> list[Work]:
+        """The packs that this trial is to train. What another has claimed stays in `wanted`."""
+        queues = []
+        for job, requests in wanted.items():
+            own, wanted[job] = self._claim(job, self._load(job, requests, inspect))
+            own = self._load(job, own, inspect)  # another trial may have just finished them
+            queues.append([self._work(job, pack) for pack in self._backends[job].pack(own)])
+        # The arms take turns, so that a bug in the last does not wait for all of the first.
+        return list(filter(None, chain.from_iterable(zip_longest(*queues))))
 
     def _work(self, job: Job, pack: Sequence[RunRequest]) -> Work:
         backend = self._backends[job]
@@ -214,7 +242,6 @@ class Runner:
     def _check(self, store: Store, job: Job, stored: Stored) -> None:
         """Retrain a stored run, to catch a change that neither its key nor its inputs show."""
         request = stored.record.request
-
         retrain = partial(self.try_out, job, request)
         try:
             with self._off_the_clock():
@@ -243,7 +270,9 @@ class Runner:
         finally:
             self._seconds_saved -= time.monotonic() - started
 
-    def _train(self, works: Iterable[Work], inspect: Inspect) -> None:
+    def _train(
+        self, works: Iterable[Work], inspect: Inspect, spare: Container[Hashable] = ()
+    ) -> None:
         failures, store, started = Failures(), self._store, time.monotonic()
         for (job, backend, pack, _), outcome in self._dispatcher.train(works):
             now = time.monotonic()
@@ -254,6 +283,9 @@ class Runner:
                     outcome = [replace(record, inputs={}, outputs=()) for record in outcome]
                 failures.note_success(job)
                 self._accept(job, pack, outcome, seconds, inspect)
+                continue
+            if any(key_of(job, request) in spare for request in pack):
+                self._trains_ahead = False
                 continue
             if not (store and store.keeps(job)):  # going on would leave nothing to resume
                 raise outcome

@@ -10,7 +10,7 @@ from fairtrial.experiment.equal_compute import with_equal_compute
 from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.mechanism import with_mechanism
 from fairtrial.experiment.plan import Setup
-from fairtrial.experiment.quote import plan_sentence
+from fairtrial.experiment.quote import fitted_to, plan_sentence
 from fairtrial.experiment.reference import with_reference
 from fairtrial.experiment.runner import Runner
 from fairtrial.experiment.trial_runs import TrialRuns
@@ -23,6 +23,7 @@ _PAIR = 2
 
 
 def gather(setup: Setup, runner: Runner) -> Evidence:
+    setup = fitted_to(setup, setup.budget.runs)
     runs, progress = TrialRuns(setup, runner), runner.progress
     with runner.within(setup.budget):
         if setup.equal_compute:
@@ -47,16 +48,16 @@ def gather(setup: Setup, runner: Runner) -> Evidence:
 
 
 def _tune(runs: TrialRuns) -> tuple[Strategy, Judgement]:
-    """Returns the strategy too, since a small budget may change it."""
+    """Returns the strategy too, since a short time may change it."""
     setup, runner = runs.setup, runs.runner
     if runner.is_pace_needed:
         spaces = setup.strategy.searched(setup.contest_spaces)
         runs.run([(it, setup.strategy.first_run(spaces[it])) for it in BOTH], essential=True)
+    strategy = fitted_to(setup, runs.runs_left + runs.count).strategy
     # Each control arm and each ablation costs about what one of these two arms does.
     left = (runs.runs_left - runs_after_a_win(setup)) * len(BOTH) / len(setup.jobs)
     reserve = 0.0 if setup.budget == Budget() else max(0.0, runs.runs_left - max(_PAIR, left))
     with runner.within(Budget(), reserve=reserve):
-        strategy = setup.strategy.for_budget(setup.contest_spaces, runs.runs_left + runs.count)
         if setup.budget != Budget():
             runner.progress.announce(plan_sentence(setup, runner.seconds / max(1, runner.runs)))
         return strategy, tune_and_compare(strategy, setup.contest_spaces, runs, setup.trial.guards)

@@ -11,11 +11,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from fairtrial.core.arm import Arm, Output
 from fairtrial.core.errors import InputError
 from fairtrial.core.space import Choice, Dimension, Integer, Linear, Log, Logit
 from fairtrial.core.trial import Trial
-from fairtrial.core.vocabulary import BOTH
+from fairtrial.core.vocabulary import BOTH, Direction
 from fairtrial.data.readers.cells import listed
 from fairtrial.data.readers.json_text import parse_json
 from fairtrial.data.readers.text import read_text
@@ -25,6 +27,7 @@ from fairtrial.experiment.plan import Setup
 from fairtrial.experiment.revisions.copies import BASE_COMMIT
 from fairtrial.experiment.revisions.diff import patch_between
 from fairtrial.result.ledger import Ledger
+from fairtrial.result.result import Result
 from fairtrial.training.external.command import folder_of
 
 _FILE_NAME, _VERSION = "arms.json", 1
@@ -62,7 +65,18 @@ def champion_against_first(folder: Path) -> Trial:
         raise InputError(f"No attempt in {folder} has won, so there is no champion to retest.")
     first = next(it for it in ledger.attempts if it.report)
     _require_same_conditions(folder, ledger, first.number, ledger.champion.number)
-    return trial_between(folder, first.number, ledger.champion.number)
+    trial = trial_between(folder, first.number, ledger.champion.number)
+    return replace(trial, direction=trial.direction or _direction(folder, ledger.champion.number))
+
+
+def _direction(ledger: Path, number: int) -> Direction | None:
+    """As the attempt was judged. A stored trial may have left it to a default that is now gone."""
+    path = _folder(ledger, number) / "result.json"
+    try:
+        report = Result.model_validate_json(read_text(path)).bench_report
+    except (InputError, ValidationError):
+        return None
+    return "lower" if report.metric_direction == "lower is better" else "higher"
 
 
 def _require_same_conditions(folder: Path, ledger: Ledger, first: int, champion: int) -> None:
