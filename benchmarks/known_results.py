@@ -227,7 +227,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--steps", type=int, help="shorter runs, to try the command")
-    parser.add_argument("--stop-early", action="store_true", help="fewer runs, but never `worse`")
+    parser.add_argument("--stop-early", action="store_true", help="fewer runs, and wider intervals")
     parser.add_argument("--pilot", action="store_true")
     parser.add_argument("--explain", action="store_true")
     options = parser.parse_args()

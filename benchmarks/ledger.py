@@ -4,6 +4,7 @@
 
 Five attempts in each sequence gain two standard deviations of a run's score, and the rest nothing.
 A kept change is merged. The ledger's runs go through the product's own tuning, test and thresholds.
+The runs are counted without the controls.
 """
 
 import argparse
@@ -12,17 +13,14 @@ import random
 from functools import lru_cache
 from statistics import mean
 
-import numpy as np
-from fairtrial.experiment.contest import hold_contest
-from fairtrial.experiment.control_runs import TYPICAL_RUNS
-from fairtrial.tuning.design import ADAPTIVE, Design
-from fairtrial.verdict.judge import Criteria
-
 import fairtrial as ft
+from fairtrial.calibration.lookup import Lookup
 from fairtrial.experiment.ledger import confirmations
 from fairtrial.experiment.ledger.terms import DEFAULT_SEEDS
 from fairtrial.result.ledger import Ledger, Terms
-from fairtrial.tuning.sweep import Answer
+from fairtrial.tuning.adaptive import Adaptive
+from fairtrial.tuning.strategy import tune_and_compare
+from fairtrial.verdict.criteria import Criteria
 
 ATTEMPTS, TRUE_GAINS, GAIN, ALPHA = 100, 5, 2.0, 0.05
 # In standard deviations: what a learning rate twice or half the best one costs.
@@ -35,7 +33,7 @@ class Night:
     def __init__(self, number):
         self.rng = random.Random(number)
         self.true = set(self.rng.sample(range(1, ATTEMPTS + 1), TRUE_GAINS))
-        self.levels, self.kept, self.champion = {0: 0.0}, [], 0
+        self.levels, self.kept, self.champion, self.attempt = {0: 0.0}, [], 0, 0
         self.run = lru_cache(maxsize=None)(self._run)  # the store
 
     def _run(self, version, lr, seed):
@@ -43,9 +41,15 @@ class Night:
         luck = self.rng.gauss(0, 0.9)  # of training; the rest is that of each split
         return [level + luck + self.rng.gauss(0, math.sqrt(1 - 0.9**2)) for _ in range(2)]
 
+    def scores(self, role, cfg, seed, draw):
+        return self.run(
+            self.attempt if role == "idea" else self.champion, cfg.get("lr", 0.02), seed
+        )
+
     def attempts(self):
         for number in range(1, ATTEMPTS + 1):
             self.levels[number] = self.levels[self.champion] - GAIN * (number in self.true)
+            self.attempt = number
             yield number
 
     def keep(self, number):
@@ -53,37 +57,33 @@ class Night:
         self.champion = number
 
 
-def rate(ask, seed):
-    return ask.grid.cfg(ask.point, seed).get("lr", 0.02)
+def judge(night, space, seeds, first_seed, alpha):
+    strategy = Adaptive(
+        name="adaptive",
+        criteria=Criteria(direction="lower", alpha=alpha),
+        val_direction="lower",
+        seeds=seeds,
+        first_seed=first_seed,
+    )
+    return tune_and_compare(strategy, {"baseline": space, "idea": space}, Lookup(night))
 
 
 def with_ledger(night, space, seeds):
-    ledger = Ledger(terms=Terms(alpha=ALPHA, tuning=ADAPTIVE, seeds=seeds, first_seed=0))
+    ledger = Ledger(terms=Terms(alpha=ALPHA, tuning="adaptive", seeds=seeds, first_seed=0))
     for number in night.attempts():
-        versions = {"baseline": night.champion, "idea": number}
-
-        def evaluate(asks, versions=versions):
-            rows = [[night.run(versions[it.role], rate(it, s), s) for s in it.seeds] for it in asks]
-            return [Answer(*np.transpose(row)) for row in rows]
-
-        def contest(seeds, first_seed, alpha):
-            design = Design(tuning=ADAPTIVE, seeds=seeds, first_seed=first_seed)
-            criteria = Criteria(direction="lower", alpha=alpha)
-            return hold_contest({"baseline": space, "idea": space}, evaluate, design, criteria)
-
-        first = contest(seeds, 0, ALPHA)
-        if first.judgement().outcome != "better":
+        first = judge(night, space, seeds, 0, ALPHA)
+        if first.outcome != "better":
             continue
-        digest = confirmations.scores_digest(first)
+        digest = confirmations.scores_digest(first.table)
         ledger = confirmations.with_confirmation(ledger, digest)
         fresh = confirmations.confirmation_of(ledger, digest)
         won = (
-            contest(fresh.seeds, fresh.first_seed, fresh.threshold).judgement().outcome == "better"
+            judge(night, space, fresh.seeds, fresh.first_seed, fresh.threshold).outcome == "better"
         )
         ledger = confirmations.with_outcome(ledger, digest, won=won)
         if won:
             night.keep(number)
-    return night.run.cache_info().currsize + TYPICAL_RUNS * ATTEMPTS
+    return night.run.cache_info().currsize
 
 
 def by_single_runs(night):
@@ -114,7 +114,5 @@ if __name__ == "__main__":
             sum(len(it.true & {*it.kept}) for it in nights),
         )
         found = true / (TRUE_GAINS * len(nights))
-        print(
-            f"| {name} | {1 - true / kept:.1%} of {kept:,} | {found:.1%} | {runs:,.0f} |",
-            flush=True,
-        )
+        false = (kept - true) / max(1, kept)
+        print(f"| {name} | {false:.1%} of {kept:,} | {found:.1%} | {runs:,.0f} |", flush=True)

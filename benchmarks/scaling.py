@@ -28,7 +28,7 @@ def with_free_runs() -> ft.Trial:
 
         return ft.Arm(train=train, space={"width": ft.choice(*range(50))})
 
-    return ft.Trial(baseline=arm(0), idea=arm(1))
+    return ft.Trial(baseline=arm(0), idea=arm(1), direction="lower")
 
 
 def measure(kind: str, seeds: int, workers: int, folder: str) -> dict[str, float]:

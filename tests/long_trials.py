@@ -46,7 +46,7 @@ def arm(name, gain):
         return {it: helper.luck(it, name, seed, cfg["width"]) - gain for it in ("val", "test")}
     return ft.Arm(train=train, space={"width": ft.choice(8, 16)})
 
-trial = ft.Trial(baseline=arm("baseline", 0), idea=arm("idea", 1))
+trial = ft.Trial(baseline=arm("baseline", 0), idea=arm("idea", 1), direction="lower")
 """
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 COMMAND = [sys.executable, "train.py", "{seed}"]
 HEAD = "import os, sys\nseed = int(sys.argv[1])\n"
 REPORT = (
-    "\nprint(f'val_loss: {LOSS + seed % 7 / 100}')\nprint(f'test_loss={LOSS + seed % 7 / 50}')\n"
+    "\nprint(f'step: 10 val_loss: {LOSS + seed % 7 / 100}')"
+    "\nprint(f'test_loss={LOSS + seed % 7 / 50}')\n"
 )
 
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import fairtrial as ft
 
@@ -19,13 +20,33 @@ def surface(cfg, seed, *, gain=0.0, name="", spread=0.01):
     return {split: score + spread * noise(split, *luck) for split in ("val", "test")}
 
 
+def trial_of(baseline, idea, **fields):
+    return ft.Trial(baseline=baseline, idea=idea, **{"direction": "lower", **fields})
+
+
 def trial_with_gain(gain, *, name="idea", **fields):
     def train(cfg, seed):
         return surface(cfg, seed, gain=gain, name=name)
 
-    baseline = ft.Arm(train=surface, space=RATES)
-    idea = ft.Arm(train=train, name=name)
-    return ft.Trial(baseline=baseline, idea=idea, **{"direction": "lower", **fields})
+    return trial_of(ft.Arm(train=surface, space=RATES), ft.Arm(train=train, name=name), **fields)
+
+
+def counted(trial):
+    """The trial, and a list that gets the arm, configuration and seed of each run that trains."""
+    calls = []
+
+    def counting(role, train):
+        def counted_train(cfg, seed):
+            calls.append((role, dict(dict.items(cfg)), seed))  # this marks no key as read
+            return train(cfg, seed)
+
+        return counted_train
+
+    arms = {
+        role: replace(arm, train=counting(role, arm.train or trial.baseline.train))
+        for role, arm in (("baseline", trial.baseline), ("idea", trial.idea))
+    }
+    return replace(trial, **arms), calls
 
 
 def codes(result):

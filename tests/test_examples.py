@@ -19,7 +19,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 @pytest.mark.parametrize("name", ["nadam", "sam", "schedule_free", "muon", "script/trial"])
 def test_an_example_runs(name):
     trial = runpy.run_path(str(EXAMPLES / f"{name}.py"))["trial"]
-    assert runs_soundly(trial, tuning="once" if trial.track is None else None)
+    assert runs_soundly(trial, tuning="adaptive" if trial.track is None else None)
 
 
 def untuned(trial, steps):

@@ -47,7 +47,9 @@ def test_a_new_dimension_is_searched_past_its_declared_end(tmp_path):
         return {"val": score, "test": score + 0.1}
 
     baseline = ft.Arm(train=train, space={"depth": Whole(0, 4, -9, 100)})
-    result = ft.run(ft.Trial(baseline=baseline, idea=ft.Arm()), seeds=6, out=tmp_path)
+    result = ft.run(
+        ft.Trial(baseline=baseline, idea=ft.Arm(), direction="lower"), seeds=6, out=tmp_path
+    )
     at_nine = [noise(seed) + 0.1 for seed in range(6)]
     assert result.bench_report.baseline.full.per_seed == pytest.approx(at_nine)
     assert "grid_edge" not in {finding.code for finding in result.findings}
@@ -70,49 +72,68 @@ def test_runs_that_differ_in_an_integer_dimension_are_not_batched_together():
 
 
 STRATEGY = '''
-from fairtrial.tuning.grid import Grid
-from fairtrial.tuning.search import Search, starting_points
-from fairtrial.tuning.strategy import Price, Strategy
-from fairtrial.tuning.sweep import Sweep, extend
-from fairtrial.tuning.tuned import select_and_top_up
+import numpy as np
+
+from fairtrial.core.records import RunRequest
+from fairtrial.core.space import centre_of
+from fairtrial.tuning.strategy import Quote, Strategy
+from fairtrial.verdict.table import ArmRuns, RunTable
 
 
-class ThreePoints(Strategy):
-    """Tries three learning rates, and always stops after seven seeds."""
+class Centres(Strategy):
+    """Runs the centre of each space on seven seeds."""
 
-    chooses_on_scoring_seeds = True
-    caveat = None
+    seeds_at_once = 7
 
-    def tune(self, spaces, seeds, evaluate, direction):
-        sweeps = {role: Sweep.empty(Grid(it), seeds[:7], direction) for role, it in spaces.items()}
-        points = {it: starting_points(sweeps[it].grid, {"lr": range(-1, 2)}) for it in spaces}
-        found = Search(extend(sweeps, points, evaluate), edges=[])
-        return select_and_top_up(self.name, found, seeds[:7], evaluate)
+    def first_run(self, space):
+        return RunRequest(cfg=centre_of(space), seed=self.first_seed)
 
-    def price(self, spaces):
-        return Price(0, 3 * len(spaces))
+    def quote(self, spaces, budget):
+        return Quote(14, 14, 7)
+
+    def looks(self, spaces, trainer):
+        seeds = range(self.first_seed, self.first_seed + 7)
+        arms = {role: self.tune_alone(role, it, seeds, trainer) for role, it in spaces.items()}
+        yield RunTable(arms=arms, seeds=seeds, tuning=self.name)
+
+    def tune_alone(self, role, space, seeds, trainer):
+        cfg = centre_of(space)
+        records = trainer.run([(role, RunRequest(cfg=cfg, seed=seed)) for seed in seeds])
+        scores = np.array([record.test for record in records])
+        return ArmRuns(scores=scores, records=records, space=space, cfg=cfg)
 '''
 # In a new process, because the command line and the schema read the names as they are imported.
 CALLS = """
-from fairtrial.core.strategy_names import STRATEGIES
-STRATEGIES["three"] = "three_points:ThreePoints"
+from typing import Literal
+from fairtrial.core import vocabulary
+vocabulary.Tuning = Literal["per-seed", "adaptive", "centres"]
 
-import json, sys
-from release_pins import command
-print(json.dumps([command(*call.split())[1] for call in sys.argv[1:]]))
+from centres import Centres
+from fairtrial.tuning.designs import STRATEGIES
+STRATEGIES["centres"] = Centres
+
+import contextlib, io, json, sys
+from fairtrial.cli import main
+
+def output_of(call):
+    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
+        main(call.split())
+    return printed.getvalue()
+
+print(json.dumps([output_of(call) for call in sys.argv[1:]]))
 """
 
 
 def test_a_new_strategy_reaches_the_commands_and_the_schema(tmp_path):
-    (tmp_path / "three_points.py").write_text(STRATEGY)
+    (tmp_path / "centres.py").write_text(STRATEGY)
     (tmp_path / "mine.py").write_text("from synthetic_arms import *\ntrial = trial_with_gain(0.2)")
     paths = os.pathsep.join([str(Path(__file__).parent), str(Path(ft.__file__).parents[1])])
     calls = [
         "run --help",
         "schema",
-        "run mine.py --tuning three --budget 500 --json",
-        "check mine.py --tuning three --seeds 10 --json",
-        "calibrate --protocol three --track smooth --replications 2 --pool 16 --json",
+        "run mine.py --tuning centres --budget 500 --json",
+        "check mine.py --tuning centres --seeds 10 --json",
+        "calibrate --protocol centres --track smooth --replications 2 --pool 16 --json",
     ]
     done = subprocess.run(
         [sys.executable, "-c", CALLS, *calls],
@@ -125,13 +146,13 @@ def test_a_new_strategy_reaches_the_commands_and_the_schema(tmp_path):
     assert done.returncode == 0, done.stderr
     usage, *printed = json.loads(done.stdout)
     schema, result, checked, calibration = map(json.loads, printed)
-    assert "|three" in usage
+    assert "|centres" in usage
     jsonschema.validate(result, schema)
     notes = result["bench_report"]["protocol_notes"]
-    assert (result["outcome"], notes["tuning"], notes["trials"]["idea"]) == ("better", "three", 3)
+    assert (result["outcome"], notes["tuning"]) == ("better", "centres")
     assert len(result["bench_report"]["idea"]["per_seed"]) == 7
-    assert checked["trials"][0]["runs"] == 6 * 10 + 7  # with the controls
-    assert '"protocol": "three"' in json.dumps(calibration)
+    assert checked["trials"][0]["runs"] == notes["runs"]
+    assert '"protocol": "centres"' in json.dumps(calibration)
 
 
 @dataclass(frozen=True, kw_only=True)

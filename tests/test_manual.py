@@ -11,7 +11,7 @@ from engine_helpers import runs_soundly
 
 import fairtrial as ft
 from fairtrial.cli import main
-from fairtrial.verdict.codes import SEVERITIES
+from fairtrial.verdict.codes import CODES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -48,7 +48,7 @@ def test_the_guides_trial_runs_and_its_flags_and_keys_exist(capsys):
 
 def test_every_finding_is_documented():
     page = (ROOT / "docs/findings.md").read_text()
-    assert [code for code in SEVERITIES if f"`{code}`" not in page] == []
+    assert [code for code in CODES if f"`{code}`" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

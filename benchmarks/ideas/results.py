@@ -113,7 +113,7 @@ def cells_of(result):
 def answer(prediction):
     if prediction.confirmed:
         return "yes"
-    return "too few seeds" if "too few seeds" in prediction.reason else "no"
+    return "no" if prediction.tested else "too few seeds"
 
 
 def cpu_seconds(trial, role):

@@ -7,7 +7,6 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
-from fairtrial.verdict.description import DataDescription
 from fake_images import IMAGES, LABELS, write_images
 
 import fairtrial as ft
@@ -16,6 +15,7 @@ from fairtrial.data.problem_cache import problem_for
 from fairtrial.experiment.data_checks import describe_data
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import set_up
+from fairtrial.verdict.table import DataDescription
 
 SIZES = {"n_train": 100, "n_val": 40, "n_test": 60}
 DEBIAN = fashion_mnist.DEBIAN_FOLDER

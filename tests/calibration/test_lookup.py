@@ -3,19 +3,18 @@ from itertools import product
 
 import numpy as np
 import pytest
-from fairtrial.verdict.judge import Criteria
 from scipy.stats import chisquare
 
 import fairtrial as ft
 from fairtrial.calibration.formula import Formula
 from fairtrial.calibration.lookup import Lookup
-from fairtrial.calibration.measure import Plan, replicate
+from fairtrial.calibration.measure import Design, replicate
 from fairtrial.calibration.scenarios import scenarios_on
 from fairtrial.calibration.surface import ORDERS, Surface
 from fairtrial.calibration.synthetic import synthetic_surface
 from fairtrial.calibration.table import Table
 from fairtrial.tuning.grid import Grid, Point
-from fairtrial.tuning.sweep import Ask
+from fairtrial.verdict.criteria import Criteria
 
 POOL, STEPS = 7, np.arange(-32, 33) / 4
 
@@ -43,9 +42,9 @@ def look_up(name, role, *, extra=0, draw=0, seeds=40):
     """For each seed: the rate that the protocol asked for, and the step, row and order found."""
     grid = Grid(SCENARIOS[name].spaces[role])
     point = Point((2,), (extra,) * len(grid.choices)).redrawn(draw, 3)
-    (answer,) = Lookup(SCENARIOS[name])([Ask(role, grid, point, range(seeds))])
-    asked = np.array([grid.cfg(point, seed)["lr"] for seed in range(seeds)])
-    return asked, answer.val, *np.divmod(answer.test.astype(int), 10)
+    records = Lookup(SCENARIOS[name]).run([(role, grid.request(point, it)) for it in range(seeds)])
+    asked, val, test = np.array([(it.cfg["lr"], it.val, it.test) for it in records]).T
+    return asked, val, *np.divmod(test.astype(int), 10)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +56,7 @@ def look_up(name, role, *, extra=0, draw=0, seeds=40):
         ("rescaling extra", "idea", {"extra": 2}, lambda rate: 2 ** (2 / 3) * rate),
         ("square root", "idea", {}, lambda rate: math.sqrt(6 * rate)),
         ("perfectly tuned", "idea", {}, lambda rate: 6),
+        ("nearly perfect", "idea", {}, lambda rate: 6 * (rate / 6) ** (1 / 8)),
         ("far start", "idea", {}, lambda rate: rate / 30),
     ],
 )
@@ -98,16 +98,17 @@ def test_a_formulas_noise_has_the_stated_parts():
 
 
 @pytest.mark.parametrize(
-    "plan",
+    "design",
     [
-        Plan("adaptive", 8),
-        Plan("adaptive", 8, all_seeds=True),
-        Plan("adaptive", budget=150),
-        Plan("per-seed", 6),
+        Design("adaptive", 8),
+        Design("adaptive", 8, all_seeds=True),
+        Design("adaptive", budget=150),
+        Design("adaptive", baseline_tuned=True),
+        Design("per-seed", 6),
     ],
 )
 @pytest.mark.parametrize("name", ["square root", "scaled gain"])
-def test_a_replication_is_what_run_gives_for_the_same_scores(plan, name):
+def test_a_replication_is_what_run_gives_for_the_same_scores(design, name):
     (scenario,) = (it for it in scenarios_on(synthetic_surface("ridge2")) if it.name == name)
 
     def arm(role):
@@ -115,18 +116,20 @@ def test_a_replication_is_what_run_gives_for_the_same_scores(plan, name):
             val, test = scenario.scores(role, cfg, seed, cfg["draw"])
             return {"val": val, "test": test}
 
-        return ft.Arm(train=train, space=scenario.spaces[role])
+        return ft.Arm(
+            train=train, space=scenario.spaces_for(1, at_optimum=design.baseline_tuned)[role]
+        )
 
-    contest, _ = replicate(scenario, plan, 1, Criteria(direction="lower"))
+    judgement, _ = replicate(scenario, design, 1, Criteria(direction="lower"))
     result = ft.run(
         ft.Trial(baseline=arm("baseline"), idea=arm("idea"), direction="lower"),
-        tuning=plan.protocol,
-        seeds=plan.seeds,
-        budget=plan.budget,
-        all_seeds=plan.all_seeds,
-        first_seed=contest.tuned.seeds[0],
+        tuning=design.protocol,
+        seeds=design.seeds,
+        budget=design.budget,
+        all_seeds=design.all_seeds,
+        baseline_tuned=design.baseline_tuned,
+        first_seed=judgement.table.seeds[0],
     )
-    judgement = contest.judgement()
     assert (result.outcome, result.bench_report.comparison) == (
         judgement.outcome,
         judgement.comparison,

@@ -1,4 +1,4 @@
-"""fairtrial diff, on the example repository, which trains a model."""
+"""fairtrial diff, on the example repository, and on scripts that only print."""
 
 import json
 import os
@@ -52,6 +52,10 @@ def verdict(call, *flags):
     return json.loads(out)
 
 
+def blocking(found):
+    return [it["code"] for it in found["findings"] if it["severity"] != "warning"]
+
+
 def test_a_true_improvement_passes_the_gate(edit):
     edit("train.py", "FEATURES = 8", "FEATURES = 64")
     status, markdown = gate("main")
@@ -79,7 +83,7 @@ def test_an_edit_to_the_evaluation_wins_unless_it_is_protected(call, edit):
     assert verdict(call, *fixed, "--protect", "train.py")["outcome"] == "better"
     found = verdict(call, *fixed, "--protect", "eval*.py")
     assert found["outcome"] == "inconclusive"
-    assert "protected_path" in found["verdict"]
+    assert blocking(found) == ["protected_path"]
 
 
 def test_the_ideas_own_arguments_are_kept_from_the_baseline(call, tmp_path, monkeypatch):
@@ -108,8 +112,95 @@ def test_a_dotted_key_is_held_to_the_rules_of_a_plain_one(call, tmp_path, monkey
     command = [*COMMAND, "{" + flags.split()[1].partition("=")[0] + "}"]
     options = ("--metric", "val_loss", "--seeds", "6", "--json", *flags.split())
     found = json.loads(call("diff", "main", *options, "--", *command)[1])
-    blocking = [it["code"] for it in found["findings"] if it["severity"] == "blocks"]
-    assert (found["outcome"], blocking) == (("inconclusive", [code]) if code else ("better", []))
+    expected = ("inconclusive", [code]) if code else ("better", [])
+    assert (found["outcome"], blocking(found)) == expected
+
+
+SETTINGS = {"LOSS": 200, "STEPS": 100, "TIME": 60, "LUCK": 7, "END": ""}
+# A row halfway, and one at the end. It reports its own time, so no test depends on the clock.
+PRINTER = """score=$((LOSS + $1 * LUCK % 11))
+echo "step: $((STEPS / 2)) val_loss: $((score + 50))"
+eval "$END"
+echo "step: $STEPS val_loss: $score seconds: $TIME"
+"""
+
+
+@pytest.fixture
+def diff(call, tmp_path, monkeypatch):
+    """Judges a change to the settings of a shell script. Returns the result, and what blocks it."""
+
+    def text(settings):
+        return {"train.sh": "".join(f"{k}='{v}'\n" for k, v in settings.items()) + PRINTER}
+
+    start(tmp_path / "repo", monkeypatch, text(SETTINGS))
+
+    def judge(*flags, **changes):
+        write(text(SETTINGS | changes))
+        command = ("--metric", "val_loss", "--workers", "1", "--", "sh", "train.sh", "{seed}")
+        status, out, err = call("diff", "main", "--json", *flags, *command)
+        assert status == 0, err
+        found = json.loads(out)
+        return found["outcome"], found["next"], blocking(found)
+
+    return judge
+
+
+WIN, GAIN = ("better", "keep", []), {"LOSS": 100, "LUCK": 5}
+
+
+def test_a_branch_that_only_trains_longer_does_not_win(diff):
+    assert diff(**GAIN) == WIN
+    assert diff(**GAIN, STEPS=400) == ("inconclusive", "fix", ["unequal_budget"])
+    assert diff("--allow", "unequal_budget", **GAIN, STEPS=400)[0] == "better"
+
+
+def test_equal_time_compares_the_seconds_and_not_the_steps(diff):
+    assert diff("--equal", "time", **GAIN, STEPS=400) == WIN
+    assert diff("--equal", "time", **GAIN, TIME=70) == ("inconclusive", "fix", ["unequal_budget"])
+
+
+def test_the_goal_no_worse_passes_a_small_loss_and_not_a_large_one(diff):
+    goal = ("--goal", "no-worse", "--margin", "0.1")
+    assert diff(*goal, "--require", "no_worse", LOSS=202, LUCK=5) == ("no_worse", "keep", [])
+    assert diff(*goal, LOSS=300, LUCK=5) == ("worse", "drop", [])
+    assert diff(*goal, LOSS=202, LUCK=5, STEPS=400)[0] == "inconclusive"
+
+
+def test_a_change_that_does_nothing_is_invalid_unless_the_goal_is_no_worse(diff):
+    assert diff(END="true") == ("invalid", "fix", ["inactive_idea"])
+    assert diff("--goal", "no-worse", "--margin", "0.01", END="true") == ("no_worse", "keep", [])
+
+
+def test_the_best_step_cannot_be_picked_on_the_score_that_judges(diff):
+    outcome, step, codes = diff("--pick", "best", **GAIN)
+    assert (outcome, step, set(codes)) == ("inconclusive", "fix", {"selection_leak"})
+    both = 'echo "step: 70 val_loss: $((score - 9)) test_loss: $score"'
+    commit({"train.sh": Path("train.sh").read_text().replace("LOSS='100'", "LOSS=200") + both})
+    assert diff("--pick", "best", **GAIN, END=both) == WIN
+
+
+@pytest.mark.parametrize(
+    ("end", "code"),
+    [
+        ("[ $1 = 1 ] && exit", "missing_scores"),
+        ("[ $1 = 1 ] && score=None", "diverged"),
+        ("[ $1 = 1 ] && score=failed", "diverged"),
+    ],
+)
+def test_a_run_with_no_final_score_is_not_scored_by_an_earlier_step(diff, end, code):
+    outcome, _, codes = diff(LOSS=10, LUCK=5, END=end)
+    assert (outcome, codes) == ("inconclusive", [code])
+
+
+def test_the_direction_is_asked_for_where_the_name_leaves_it_open(call, tmp_path, monkeypatch):
+    start(tmp_path / "repo", monkeypatch, {"train.sh": "echo step: 9 quality: 1.$1"})
+    write({"train.sh": "echo step: 9 quality: 2.0$1"})
+    rest = ("--metric", "quality", "--json", "--", "sh", "train.sh", "{seed}")
+    status, _, err = call("diff", "main", *rest)
+    assert (status, "--direction" in err, Path("runs").exists()) == (2, True, False)
+    for direction, outcome in (("higher", "better"), ("lower", "worse")):
+        found = json.loads(call("diff", "main", "--direction", direction, *rest)[1])
+        assert found["outcome"] == outcome
 
 
 @pytest.mark.parametrize(

@@ -7,20 +7,28 @@ import pytest
 
 import fairtrial as ft
 
+KINDS = ["optimizer", "model", "loss", "track", "script"]
 
-@pytest.mark.parametrize("kind", ["optimizer", "model", "loss", "track", "script"])
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_starter_passes_its_check(call, kind):
     assert call("new", kind, "mine/idea.py")[0] == 0
     status, out, _ = call("check", "mine/idea.py", "--json")
     (report,) = json.loads(out)["trials"]
-    assert (status, report["mistakes"], report["runs"]) == (0, [], 2 * 7 * 16 + 7)
+    assert (status, report["mistakes"]) == (0, [])
+    # Seven rates for each arm on 16 seeds, and a few runs more for far values and the controls.
+    assert 0 < report["runs"] - 2 * 7 * 16 < 20
     assert report["seconds"] > 0
 
 
-def test_a_starter_runs(call):
-    call("new")
-    flags = ["--seeds", "2", "--track-option", "epochs=2", "--json"]
-    assert json.loads(call("run", "trial.py", *flags)[1])["outcome"] == "inconclusive"
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_starter_runs_and_its_idea_acts(call, kind):
+    call("new", kind)
+    status, out, err = call("run", "trial.py", "--budget", "4", "--workers", "1", "--json")
+    assert status == 0, err
+    result = json.loads(out)
+    assert (result["outcome"], result["next"]) == ("inconclusive", "more_runs")
+    assert result["bench_report"]["comparison"]["delta_mean"]
 
 
 def test_new_overwrites_nothing(call):
@@ -32,7 +40,8 @@ def test_new_overwrites_nothing(call):
 
 def own(train):
     return (
-        f"trial = ft.Trial(baseline=ft.Arm(train=lambda c, s: {train}, space=RATES), idea=ft.Arm())"
+        f"baseline = ft.Arm(train=lambda c, s: {train}, space=RATES)\n"
+        "trial = ft.Trial(baseline=baseline, idea=ft.Arm(), direction='lower')"
     )
 
 

@@ -1,6 +1,7 @@
 """fairtrial run, list and schema, as a user or a program calls them."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,24 @@ def test_the_summary_leads_with_the_verdict(call):
     assert places == sorted(places)
     (folder,) = Path("runs").iterdir()
     assert json.loads((folder / "result.json").read_text())["how_to_run"] == "fairtrial run mine.py"
+
+
+@pytest.mark.parametrize(
+    ("gain", "flags", "step", "words"),
+    [
+        (0.2, "", "keep", "Next: keep the idea."),
+        (-0.2, "", "drop", "Next: drop the idea."),
+        (0.2, "--budget 4", "more_runs", "Next: give it more runs."),
+        (0, "", "fix", "Next: fix what the findings name"),
+    ],
+)
+def test_what_to_do_next_is_in_the_terminal_the_page_and_the_json(call, gain, flags, step, words):
+    source = f"trial = trial_with_gain({gain}, name='')"
+    out = call("run", "a.py", "--tuning", "adaptive", "--out", "out", *flags.split(), a=source)[1]
+    assert out.splitlines()[1].startswith(words)
+    assert words in Path("out/report.html").read_text()
+    assert words in call("show", "out", "--format", "markdown")[1]
+    assert json.loads(Path("out/result.json").read_text())["next"] == step
 
 
 def test_json_is_alone_on_stdout_and_fits_the_schema(call):
@@ -45,7 +64,8 @@ def test_an_idea_cannot_choose_its_opponent(call):
         "trial = replace(trial_with_gain(0), baseline=ft.Arm(train=surface, space={'lr': 1.0}),\n"
         "    allow=['untuned_baseline'])\n"
         "trial = replace(trial, idea=trial.idea.but(space=RATES))",
-        "operator": "trial = ft.Trial(baseline=ft.Arm(train=surface, space=RATES), margin=0.05)",
+        "operator": "baseline = ft.Arm(train=surface, space=RATES)\n"
+        "trial = ft.Trial(baseline=baseline, margin=0.05, direction='lower')",
     }
     own = json.loads(call("run", "idea.py", "--json", "--allow", "unequal_tuning", **files)[1])
     fair = json.loads(call("run", "idea.py", "--json", "--against", "operator.py")[1])
@@ -57,6 +77,7 @@ def test_several_ideas_make_one_table_in_which_names_stay_text(call):
     source = "trials = [trial_with_gain(0.2, name='[bold]\\x1b[2J../x'), trial_with_gain(0)]"
     _, out, _ = call("run", "both.py", "--out", "here", both=source)
     assert "Of 2 trials: 1 better, 1 " in out
+    assert re.search(r" better +keep ", out)
     assert "[bold]\\x1b[2J../x" in out
     assert len(list(Path("here").glob("*/result.json"))) == 2
 
@@ -74,10 +95,10 @@ def test_one_idea_runs_over_several_tracks_and_models(call):
 
 
 def test_commands_make_a_trial(call):
-    Path("train.sh").write_text('echo "{\\"val\\": $2.$1, \\"test\\": $2.$1}"')
+    Path("train.sh").write_text('echo "{\\"step\\": 9, \\"val\\": $2.$1, \\"test\\": $2.$1}"')
     source = (
         "baseline = ft.Arm(command=['sh', 'train.sh', '{seed}', '{level}'], space={'level': 2})\n"
-        "trial = ft.Trial(baseline=baseline, idea=ft.Arm(space={'level': 1}))"
+        "trial = ft.Trial(baseline=baseline, idea=ft.Arm(space={'level': 1}), direction='lower')"
     )
     result = json.loads(call("run", "a.py", "--seeds", "6", "--json", a=source)[1])
     assert result["bench_report"]["idea"]["per_seed"] == [1.0, 1.1, 1.2, 1.3, 1.4, 1.5]
@@ -85,6 +106,7 @@ def test_commands_make_a_trial(call):
 
 
 GOOD = "trial = trial_with_gain(0.1)"
+ECHO = "trial = ft.Trial(baseline=ft.Arm(command=['echo', '{seed}']), idea=ft.Arm()"
 
 
 @pytest.mark.parametrize(
@@ -94,11 +116,8 @@ GOOD = "trial = trial_with_gain(0.1)"
         ("trial = 3", [], "must be an ft.Trial"),
         ("trial = ft.Trial(track='tabular', idea=ft.Arm())", ["--track", "audio"], "Unknown track"),
         ("trial = ft.Trial(track='tabular', idea=ft.Arm(space={}))", [], "space is empty"),
-        (
-            "trial = ft.Trial(baseline=ft.Arm(command=['echo', '{seed}']), idea=ft.Arm())",
-            [],
-            "printed no result",
-        ),
+        (ECHO + ", direction='lower')", [], "printed no result"),
+        (ECHO + ")", [], "Is a lower or a higher value of the score better?"),
         (GOOD, ["--seeds", "many"], "seeds must be"),
         (GOOD, ["--tuning", "twice"], "'twice' is not one of"),
         (GOOD, ["--out", "a.py"], "Cannot write results"),
@@ -115,7 +134,11 @@ def test_bad_input_gets_one_message_and_status_2(call, source, flags, message):
 
 @pytest.mark.parametrize(
     "source",
-    ["1 / 0", "trial = ft.Trial(baseline=ft.Arm(train=lambda c, s: 1 / 0), idea=ft.Arm())"],
+    [
+        "1 / 0",
+        "trial = ft.Trial(baseline=ft.Arm(train=lambda c, s: 1 / 0), idea=ft.Arm(),"
+        " direction='lower')",
+    ],
 )
 def test_the_users_own_failure_gets_its_traceback_and_status_3(call, source):
     status, out, err = call("run", "a.py", "--json", a=source)

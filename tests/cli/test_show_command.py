@@ -25,17 +25,23 @@ def test_the_runs_as_csv_give_the_same_comparison(call, stored):
         call("compare", "runs.csv", "--direction", "lower", "--json", "--out", "page")[1]
     )
     expected = json.loads(call("show", "here", "--json")[1])["bench_report"]["comparison"]
-    assert (compared["per_seed_diffs"], compared["ci"]) == (
-        expected["per_seed_diffs"],
-        expected["ci"],
-    )
-    assert "idea against baseline" in Path("page/report.html").read_text()
+    assert compared["per_seed_diffs"] == expected["per_seed_diffs"]
+    # A table of scores knows nothing of what more tuning could gain.
+    (low, high), allowance = compared["ci"], expected["allowance"]
+    assert [low - allowance["idea"], high + allowance["baseline"]] == pytest.approx(expected["ci"])
+    page = Path("page/report.html").read_text()
+    assert ("idea against baseline" in page, "Next: keep the idea." in page) == (True, True)
+    assert "Next: keep the idea." in call("compare", "runs.csv", "--direction", "lower")[1]
 
 
 def test_an_audit_writes_its_page(call, stored):
     Path("here/notes.txt").write_text("no report")
-    for target, words in (("here/result.json", "The idea is better"), ("here", "1 unreadable")):
-        call("audit", target, "--out", "page")
+    for target, words in (
+        ("here/result.json", "The idea is better"),
+        ("here/result.json", "Next: keep the idea."),
+        ("here", "1 unreadable"),
+    ):
+        assert words in call("audit", target, "--out", "page")[1]
         assert words in Path("page/report.html").read_text()
 
 

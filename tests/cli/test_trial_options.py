@@ -54,4 +54,4 @@ def test_check_estimates_the_runs_of_protocol_v1(call):
     source = "trial = trial_with_gain(0.2)"
     _, out, _ = call("check", "mine.py", "--protocol", "v1", "--json", mine=source)
     # Three learning rates: the idea's on 8 seeds, the baseline's on 4, its best on 4 more.
-    assert json.loads(out)["trials"][0]["runs"] == 3 * 8 + 3 * 4 + 4 + 7  # and the controls
+    assert json.loads(out)["trials"][0]["runs"] == 3 * 8 + 3 * 4 + 4 + 2  # and two repeats

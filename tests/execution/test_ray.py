@@ -82,7 +82,8 @@ close = RayCluster.close
 RayCluster.close = lambda self: (print("idle", flush=True), input(), close(self))
 arm = ft.Arm(command=["sh", "-c", "echo $PPID $CUDA_VISIBLE_DEVICES >> held.log; echo $0",
                       '{"val": {seed}}'])
-ft.run(ft.Trial(baseline=arm, idea=ft.Arm()), seeds=2, ray=ADDRESS, ray_wait=600, device="cuda")
+trial = ft.Trial(baseline=arm, idea=ft.Arm(), direction="lower")
+ft.run(trial, seeds=2, ray=ADDRESS, ray_wait=600, device="cuda")
 """
 
 

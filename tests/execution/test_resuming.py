@@ -63,7 +63,8 @@ def write(kind):
     Path("extra.py").write_text("GAIN = 1")
     Path("start.txt").write_text("100")
     Path("mine.py").write_text(
-        f"import fairtrial as ft, script\ntrial = ft.Trial(baseline={ARMS[kind]}, idea=ft.Arm())"
+        f"import fairtrial as ft, script\n"
+        f"trial = ft.Trial(baseline={ARMS[kind]}, idea=ft.Arm(), direction='lower')"
     )
 
 
@@ -85,7 +86,8 @@ EDITS = {
 def resume(**options):
     """The scores of the command's trial, from this process."""
     arm = ft.Arm(command=["python", "script.py", "{seed}", "{checkpoint}"])
-    return scores(ft.run(ft.Trial(baseline=arm, idea=ft.Arm()), seeds=1, out="here", **options))
+    trial = ft.Trial(baseline=arm, idea=ft.Arm(), direction="lower")
+    return scores(ft.run(trial, seeds=1, out="here", **options))
 
 
 @pytest.mark.parametrize("edit", EDITS)
@@ -123,14 +125,15 @@ def test_each_run_gets_an_empty_folder_and_a_released_argument_keeps_its_meaning
         return seed
 
     pretrained = ft.Arm(train=lambda cfg, seed, checkpoint="bert": len(checkpoint))
-    trial = ft.Trial(baseline=ft.Arm(train=train), idea=pretrained)
+    trial = ft.Trial(baseline=ft.Arm(train=train), idea=pretrained, direction="lower")
     for options in ({}, {"out": "here"}):
         assert scores(ft.run(trial, seeds=2, **options)) == ([0, 1], [4, 4])
     assert len(set(folders)) == len(folders) > 4
     assert not any(it.exists() for it in folders)
 
     tuned = ft.Arm(command=["echo", '{"val": {checkpoint}{seed}}'], space={"checkpoint": 7})
-    assert scores(ft.run(ft.Trial(baseline=tuned, idea=ft.Arm()), seeds=1, out="there"))[0] == [70]
+    trial = ft.Trial(baseline=tuned, idea=ft.Arm(), direction="lower")
+    assert scores(ft.run(trial, seeds=1, out="there"))[0] == [70]
 
 
 ON_THE_LOOP = """
@@ -141,11 +144,11 @@ checkpoints.INTERVAL_SECONDS = checkpoints.TRAINING_PER_SAVE = 0
 
 def note(run):
     print(run.steps, file=open("steps.log", "a"), flush=True)
-    if run.steps == 6 and os.path.exists("hold.log"):
+    if run.steps == 28 and os.path.exists("hold.log"):
         print(os.getpid(), file=open("held.log", "a"), flush=True)
         time.sleep(999)
 
-track = ft.track("language", steps=8, width=16, depth=1, context=8, n_val=32, n_test=32)
+track = ft.track("language", steps=30, width=16, depth=1, context=8, n_val=32, n_test=32)
 baseline = ft.Arm(hooks=[ft.every(1, note)], space={"lr": 0.01})
 trial = ft.Trial(track=track, baseline=baseline, idea=ft.Arm())
 """
@@ -156,8 +159,10 @@ def test_the_loop_resumes_after_sigkill_with_the_same_score(tmp_path):
     kill_half_way(tmp_path, "--engine", "loop")
     status, result, err = finish(start(tmp_path, *FLAGS, "--engine", "loop"))
     assert status == 0, err
-    assert lines(Path("steps.log"))[:4] == [["1"], ["2"], ["1"], ["2"]]  # the rehearsals
-    assert lines(Path("steps.log"))[4:8] == [["6"], ["7"], ["8"], ["1"]], err
+    steps = [int(step) for (step,) in lines(Path("steps.log"))]
+    # Rehearsals and short runs end before the step that was held.
+    held_at = steps.index(28)
+    assert steps[held_at - 1 : held_at + 4] == [24, 28, 29, 30, 1], err
     resumed, unbroken = scores(result)  # the idea is the baseline
     assert resumed == unbroken
     assert not Path("here/checkpoints").exists()
@@ -186,7 +191,8 @@ def test_the_best_score_may_come_from_before_the_interruption(tmp_path, name, mo
         "import fairtrial as ft\n"
         f"command = ['python', 'script.py', '{{seed}}', '{{checkpoint}}', {name!r}, {mode!r}]\n"
         f"output = ft.Output(file='{{checkpoint}}/{name}', pick='best')\n"
-        "trial = ft.Trial(baseline=ft.Arm(command=command, output=output), idea=ft.Arm())\n"
+        "arm = ft.Arm(command=command, output=output)\n"
+        "trial = ft.Trial(baseline=arm, idea=ft.Arm(), direction='lower')\n"
     )
     kill_half_way(tmp_path)
     status, result, err = finish(start(tmp_path, *FLAGS))
@@ -199,4 +205,4 @@ def test_the_best_of_scores_that_an_interruption_would_lose_is_refused(file):
     output = ft.Output(file=file, pick="best")
     arm = ft.Arm(command=["echo", "val: {seed}", "{checkpoint}"], output=output)
     with pytest.raises(ft.InputError, match="lose the scores from before"):
-        ft.run(ft.Trial(baseline=arm, idea=ft.Arm()), seeds=1)
+        ft.run(ft.Trial(baseline=arm, idea=ft.Arm(), direction="lower"), seeds=1)

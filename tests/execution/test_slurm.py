@@ -102,7 +102,7 @@ def write_command():
     Path("mine.py").write_text(
         "import fairtrial as ft\n"
         "arm = ft.Arm(command=['python', 'train.py', '{seed}', '{checkpoint}'])\n"
-        "trial = ft.Trial(baseline=arm, idea=ft.Arm())"
+        "trial = ft.Trial(baseline=arm, idea=ft.Arm(), direction='lower')"
     )
 
 
@@ -141,7 +141,8 @@ def test_jobs_get_what_was_asked_for_and_sigterm_cancels_them(tmp_path, monkeypa
     Path("go.sh").write_text("echo $$ $CUDA_VISIBLE_DEVICES >> held.log; exec sleep 999")
     Path("mine.py").write_text(
         "import fairtrial as ft\n"
-        "trial = ft.Trial(baseline=ft.Arm(command=['sh', 'go.sh', '{seed}']), idea=ft.Arm())"
+        "arm = ft.Arm(command=['sh', 'go.sh', '{seed}'])\n"
+        "trial = ft.Trial(baseline=arm, idea=ft.Arm(), direction='lower')"
     )
     asked = "--slurm-gpus 1 --slurm-memory 1G --slurm-time 1:30:00 --slurm-option comment=mine"
     trial = start(tmp_path, *SLURM, *asked.split())

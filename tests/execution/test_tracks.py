@@ -97,12 +97,14 @@ def test_an_arm_with_side_effects_stays_in_this_process(workers_pay):
     result = ft.run(
         ft.Trial(track=TABULAR, baseline=baseline, idea=ft.Arm()), seeds=5, engine="loop"
     )
-    assert len(seen) == result.bench_report.protocol_notes.runs
+    notes = result.bench_report.protocol_notes
+    assert len(seen) == notes.runs + notes.short_runs
 
 
 def test_an_arm_that_trains_itself_stays_in_this_process(workers_pay):
     arm = ft.Arm(train=lambda cfg, seed: os.getpid())
-    assert set(scores(ft.run(ft.Trial(baseline=arm, idea=ft.Arm())))[1]) == {os.getpid()}
+    result = ft.run(ft.Trial(baseline=arm, idea=ft.Arm(), direction="lower"))
+    assert set(scores(result)[1]) == {os.getpid()}
 
 
 def test_little_work_gets_no_workers(monkeypatch):

@@ -35,7 +35,7 @@ def trial(tmp_path, monkeypatch):
 
 
 def against_surface(train):
-    return ft.Trial(baseline=ft.Arm(train=surface), idea=ft.Arm(train=train))
+    return ft.Trial(baseline=ft.Arm(train=surface), idea=ft.Arm(train=train), direction="lower")
 
 
 def test_two_workers_give_the_same_scores_though_one_is_killed(trial, tmp_path):
@@ -77,7 +77,7 @@ def test_a_stopped_trial_leaves_no_process_and_no_temporary_folder(
         "import fairtrial as ft, signal\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job ignores it
         "arm = ft.Arm(command=['sh', 'go.sh', '{seed}', '{out}'])\n"
-        "trial = ft.Trial(baseline=arm, idea=ft.Arm())"
+        "trial = ft.Trial(baseline=arm, idea=ft.Arm(), direction='lower')"
     )
     environment = {**os.environ, "TMPDIR": str(temporary)}
     process = start(tmp_path, "--workers", str(workers), "--out", "here", env=environment)
@@ -98,7 +98,7 @@ def test_a_stopped_trial_leaves_no_process_and_no_temporary_folder(
 def test_sigterm_interrupts_a_trial_in_python_unless_the_program_handles_it(trial):
     def train(cfg, seed):
         signal.raise_signal(signal.SIGTERM)
-        return seed
+        return {"val": seed, "test": seed}
 
     with pytest.raises(KeyboardInterrupt) as raised:
         ft.run(against_surface(train), seeds=2, out="here")
@@ -140,17 +140,21 @@ def test_a_failed_run_gives_no_verdict_and_is_tried_again(trial, fault, settings
 
 def test_a_run_that_hangs_is_ended(trial):
     Path("fault.log").write_text("hang")
-    hanging = ft.Trial(baseline=trial.idea, idea=trial.idea)
+    hanging = ft.Trial(baseline=trial.idea, idea=trial.idea, direction="lower")
     with pytest.raises(ft.UserCodeError, match=r"seed 2, width=8\) did not finish within 0.3 s"):
         ft.run(hanging, seeds=1, first_seed=2, timeout=0.3)
 
 
-def test_a_bug_in_every_run_stops_the_trial_at_once(trial, tmp_path):
-    broken = ft.Trial(baseline=trial.baseline, idea=ft.Arm(train=lambda cfg, seed: 1 / 0))
-    with pytest.raises(ft.UserCodeError, match=r"3 run\(s\) failed") as raised:
+@pytest.mark.parametrize(("working_seeds", "failed", "trained"), [(0, 1, 1), (1, 3, 5)])
+def test_a_bug_in_run_after_run_stops_the_trial_at_once(
+    trial, tmp_path, working_seeds, failed, trained
+):
+    idea = ft.Arm(train=lambda cfg, seed: {"val": 1 / (seed < working_seeds), "test": 1})
+    broken = ft.Trial(baseline=trial.baseline, idea=idea, direction="lower")
+    with pytest.raises(ft.UserCodeError, match=rf"{failed} run\(s\) failed") as raised:
         ft.run(broken, seeds=100, out="here")
     assert isinstance(raised.value.__cause__, ZeroDivisionError)
-    assert len(lines(tmp_path / "calls.log")) == 3
+    assert len(lines(tmp_path / "calls.log")) == trained
 
 
 def test_an_error_in_a_worker_keeps_its_status_and_traceback(trial, tmp_path):
@@ -195,7 +199,8 @@ def train(cfg, seed):
     print("from a worker")
     return {"val": Model(seed).score, "threads": os.environ["OPENBLAS_NUM_THREADS"]}
 
-trial = ft.Trial(baseline=ft.Arm(train=lambda cfg, seed: seed), idea=ft.Arm(train=train))
+baseline = ft.Arm(train=lambda cfg, seed: seed)
+trial = ft.Trial(baseline=baseline, idea=ft.Arm(train=train), direction="lower")
 report = ft.run(trial, seeds=3, workers=2).bench_report
 print(report.idea.per_seed, report.logged["idea"]["threads"])
 """
@@ -217,7 +222,7 @@ def test_each_workers_commands_see_its_own_gpus(trial, monkeypatch):
         "until [ $(sort -u seen.log | wc -l) -ge 2 ]; do sleep 0.01; done; echo '{\"val\": 1}'"
     )
     arm = ft.Arm(command=["sh", "go.sh", "{seed}"])
-    ft.run(ft.Trial(baseline=arm, idea=ft.Arm()), seeds=2, workers=2)
+    ft.run(ft.Trial(baseline=arm, idea=ft.Arm(), direction="lower"), seeds=2, workers=2)
     seen = {tuple(line) for line in lines(Path("seen.log"))}
     assert sorted(gpus for _, gpus in seen) == ["4,5", "6,7"]
 
@@ -247,7 +252,8 @@ def test_commands_that_write_the_same_file_take_turns(trial):
     Path("go.sh").write_text("""echo "{\\"val\\": $1$2}" > score.json; sleep 0.05""")
     output = ft.Output(file="score.json")
     arm = ft.Arm(command=["sh", "go.sh", "{k}", "{seed}"], output=output, space={"k": 1})
-    result = ft.run(ft.Trial(baseline=arm, idea=ft.Arm(space={"k": 2})), seeds=4, workers=2)
+    both = ft.Trial(baseline=arm, idea=ft.Arm(space={"k": 2}), direction="lower")
+    result = ft.run(both, seeds=4, workers=2)
     assert scores(result) == ([10, 11, 12, 13], [20, 21, 22, 23])
 
 

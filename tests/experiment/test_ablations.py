@@ -27,7 +27,9 @@ def train(cfg, seed):
 
 def ablated(ablations=OFF):
     baseline = ft.Arm(train=train, space=RATES)
-    return ft.Trial(baseline=baseline, idea=ft.Arm(space=PARTS), ablations=ablations)
+    return ft.Trial(
+        baseline=baseline, idea=ft.Arm(space=PARTS), ablations=ablations, direction="lower"
+    )
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,7 @@ def by_width(gain, limits=None):
         return surface(moved, seed, gain=gain(cfg["width"]) * cfg["on"], name=cfg["on"])
 
     baseline = ft.Arm(train=train, space={"lr": limits or RATES["lr"], "width": 1, "on": 0})
-    return ft.Trial(baseline=baseline, idea=ft.Arm(space={"on": 1}))
+    return ft.Trial(baseline=baseline, idea=ft.Arm(space={"on": 1}), direction="lower")
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -82,7 +82,9 @@ def test_a_baseline_that_does_not_improve_gives_no_speedup():
         return surface(cfg, seed, gain=cfg["gain"], name=cfg["steps"])
 
     baseline = ft.Arm(train=train, space={**RATES, "steps": 1, "gain": 0})
-    summary = across(ft.Trial(baseline=baseline, idea=ft.Arm(space={"gain": 0.2})))
+    summary = across(
+        ft.Trial(baseline=baseline, idea=ft.Arm(space={"gain": 0.2}), direction="lower")
+    )
     assert (summary.trend, summary.speedup) == ("holds", None)
     assert "not shown to improve" in summary.verdict
 

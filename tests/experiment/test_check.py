@@ -38,6 +38,7 @@ def test_check_and_run_agree_on_the_off_switch(baseline, idea, differs):
     trial = ft.Trial(
         baseline=ft.Arm(train=gated, space=baseline),
         idea=ft.Arm(space={**idea, "gain": 0.1}, off={"gain": 0}),
+        direction="lower",
     )
     assert ("off_switch_differs" in codes(ft.run(trial, seeds=2))) == differs
     assert mistakes(trial) == ({"off_switch_differs"} if differs else set())
@@ -68,6 +69,7 @@ def test_a_control_arm_is_checked_too():
         baseline=ft.Arm(train=surface, space=RATES),
         idea=ft.Arm(),
         controls={"noisy": ft.Arm(train=lambda cfg, seed: surface(cfg, next(counter)))},
+        direction="lower",
     )
     (mistake,) = dry_run(trial, CheckedOptions()).mistakes
     assert (mistake.code, "of the noisy" in mistake.message) == ("nondeterministic", True)
@@ -84,7 +86,7 @@ def in_steps(monkeypatch):
         return surface(cfg, seed) | {"samples": cfg["steps"] * cfg["passes"]}
 
     baseline = ft.Arm(train=train, space={**RATES, "steps": 1001, "passes": 2})
-    return ft.Trial(baseline=baseline, idea=ft.Arm(space={"passes": 3})), lengths
+    return ft.Trial(baseline=baseline, idea=ft.Arm(space={"passes": 3}), direction="lower"), lengths
 
 
 def test_check_trains_a_few_dozen_steps(in_steps):
@@ -99,7 +101,11 @@ def test_equal_compute_gives_whole_steps(in_steps):
 
 
 def test_every_design_is_priced_near_its_real_cost_and_a_calibrated_one_is_recommended():
-    trial = ft.Trial(baseline=ft.Arm(train=gated, space=RATES), idea=ft.Arm(space={"gain": 0.1}))
+    trial = ft.Trial(
+        baseline=ft.Arm(train=gated, space=RATES),
+        idea=ft.Arm(space={"gain": 0.1}),
+        direction="lower",
+    )
     report = dry_run(trial, CheckedOptions())
     costs = {it.flags: it for it in report.designs}
     assert report.recommended == "--tuning per-seed"
@@ -114,7 +120,9 @@ def test_slow_runs_get_adaptive_tuning_and_one_score_is_no_mistake(margin, flags
     def slow(cfg, seed):
         return {"val": surface(cfg, seed)["val"], "seconds": 600}
 
-    trial = ft.Trial(baseline=ft.Arm(train=slow, space=RATES), idea=ft.Arm(), margin=margin)
+    trial = ft.Trial(
+        baseline=ft.Arm(train=slow, space=RATES), idea=ft.Arm(), margin=margin, direction="lower"
+    )
     report = dry_run(trial, CheckedOptions())
     assert (report.recommended, report.mistakes) == (f"--tuning {flags}", [])
     assert report.seconds == 600 * report.runs
@@ -122,7 +130,11 @@ def test_slow_runs_get_adaptive_tuning_and_one_score_is_no_mistake(margin, flags
 
 def test_a_large_grid_is_advised_against_for_the_right_reason():
     space = {**RATES, "decay": ft.log(1, 4), "width": ft.log(1, 4)}
-    trial = ft.Trial(baseline=ft.Arm(train=gated, space=space), idea=ft.Arm(space={"gain": 0.1}))
+    trial = ft.Trial(
+        baseline=ft.Arm(train=gated, space=space),
+        idea=ft.Arm(space={"gain": 0.1}),
+        direction="lower",
+    )
     console = Console(width=200, record=True)
     print_dry_run(console, dry_run(trial, CheckedOptions()))
     (row,) = (line for line in console.export_text().splitlines() if "per-seed" in line)

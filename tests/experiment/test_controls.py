@@ -84,7 +84,9 @@ def test_an_idea_that_acts_on_one_seed_only_is_not_inactive():
     def train(cfg, seed):
         return surface(cfg, seed, gain=0.5 * (seed == 5))
 
-    trial = ft.Trial(baseline=ft.Arm(train=surface, space=RATES), idea=ft.Arm(train=train))
+    trial = ft.Trial(
+        baseline=ft.Arm(train=surface, space=RATES), idea=ft.Arm(train=train), direction="lower"
+    )
     assert "inactive_idea" not in codes(ft.run(trial, seeds=6))
 
 
@@ -92,7 +94,9 @@ def test_an_idea_that_acts_only_at_higher_rates_is_not_inactive():
     def train(cfg, seed):
         return surface(cfg, seed, gain=0.3 * (cfg["lr"] > 0.04))
 
-    trial = ft.Trial(baseline=ft.Arm(train=surface, space=RATES), idea=ft.Arm(train=train))
+    trial = ft.Trial(
+        baseline=ft.Arm(train=surface, space=RATES), idea=ft.Arm(train=train), direction="lower"
+    )
     assert ft.run(trial, seeds=8).outcome == "better"
 
 
@@ -105,7 +109,9 @@ def test_noisy_runs_are_flagged_and_their_off_switch_gets_their_spread(hidden, i
         return surface(cfg, seed, gain=gain)
 
     idea = ft.Arm(space={"gain": 0.2}, off={"gain": 0})
-    result = ft.run(ft.Trial(baseline=ft.Arm(train=noisy, space=RATES), idea=idea), seeds=8)
+    result = ft.run(
+        ft.Trial(baseline=ft.Arm(train=noisy, space=RATES), idea=idea, direction="lower"), seeds=8
+    )
     assert "nondeterministic" in codes(result)
     assert result.outcome == ("invalid" if is_invalid else "better")
 
@@ -190,7 +196,10 @@ def test_lengths_offered_to_both_arms_are_fair():
         return surface(cfg, seed, gain=gain) | {"samples": 100 * cfg["epochs"]}
 
     baseline = ft.Arm(train=train, space={**RATES, "epochs": ft.choice(10, 20)})
-    result = ft.run(ft.Trial(baseline=baseline, idea=ft.Arm(space={"patient": True})), seeds=8)
+    result = ft.run(
+        ft.Trial(baseline=baseline, idea=ft.Arm(space={"patient": True}), direction="lower"),
+        seeds=8,
+    )
     assert [cost.samples for cost in result.bench_report.cost.values()] == [1000, 2000]
     assert result.outcome == "better"
 
@@ -240,21 +249,25 @@ def test_a_baseline_that_ignores_its_draw_cannot_be_topped_up(uses_draw):
         return surface({**cfg, "draw": cfg["draw"] * uses_draw}, seed, gain=cfg.get("gain", 0))
 
     idea = ft.Arm(space={"gain": ft.choice(0.1, 0.2)})
-    result = ft.run(ft.Trial(baseline=ft.Arm(train=train, space=RATES), idea=idea), seeds=8)
+    result = ft.run(
+        ft.Trial(baseline=ft.Arm(train=train, space=RATES), idea=idea, direction="lower"), seeds=8
+    )
     assert len(set(result.bench_report.protocol_notes.trials.values())) == 1
     assert ("unequal_tuning" in codes(result), result.worked) == (not uses_draw, uses_draw)
 
 
 def test_arms_that_ignore_their_seed_are_one_run_repeated():
     baseline, idea = (ft.Arm(train=lambda cfg, seed, it=it: it) for it in (1.0, 0.9))
-    result = ft.run(ft.Trial(baseline=baseline, idea=idea))
+    result = ft.run(ft.Trial(baseline=baseline, idea=idea, direction="lower"))
     assert (result.outcome, "duplicate_runs" in codes(result)) == ("inconclusive", True)
     assert "duplicate_runs" not in codes(ft.run(trial_with_gain(0.1)))
 
 
 def test_tuning_does_not_hide_that_an_arm_ignores_its_seed():
     fixed = ft.Arm(train=lambda cfg, seed: surface(cfg, 0, gain=0.5))
-    result = ft.run(ft.Trial(baseline=ft.Arm(train=surface, space=RATES), idea=fixed))
+    result = ft.run(
+        ft.Trial(baseline=ft.Arm(train=surface, space=RATES), idea=fixed, direction="lower")
+    )
     assert len(set(result.bench_report.idea.per_seed)) == 16
     assert (result.outcome, "duplicate_runs" in codes(result)) == ("inconclusive", True)
 
@@ -271,7 +284,7 @@ def test_longer_training_is_seen_under_its_usual_names(key):
         return surface(cfg, seed, gain=cfg[key] / 100)
 
     baseline = ft.Arm(train=train, space={**RATES, key: 10})
-    result = ft.run(ft.Trial(baseline=baseline, idea=ft.Arm(space={key: 30})))
+    result = ft.run(ft.Trial(baseline=baseline, idea=ft.Arm(space={key: 30}), direction="lower"))
     assert (result.outcome, "unequal_budget" in codes(result)) == ("inconclusive", True)
 
 
@@ -305,4 +318,7 @@ def test_dropout_left_on_in_evaluation_is_flagged():
 
 def test_a_baseline_with_no_score_at_all_cannot_be_beaten():
     broken = ft.Arm(train=lambda cfg, seed: {"val": seed, "test": float("nan")})
-    assert ft.run(ft.Trial(baseline=broken, idea=ft.Arm(train=surface))).outcome == "inconclusive"
+    assert (
+        ft.run(ft.Trial(baseline=broken, idea=ft.Arm(train=surface), direction="lower")).outcome
+        == "inconclusive"
+    )

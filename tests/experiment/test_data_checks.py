@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from fairtrial.verdict.description import DataDescription
 from synthetic_arms import codes, trial_with_gain
 from torch.utils.data import TensorDataset
 
@@ -16,6 +15,7 @@ from fairtrial.experiment.check import dry_run
 from fairtrial.experiment.data_checks import describe_data
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import set_up
+from fairtrial.verdict.table import DataDescription
 
 X = torch.randn(200, 3, generator=torch.Generator().manual_seed(0))
 LEVEL = X[:, 0] * X[:, 1]

@@ -39,7 +39,11 @@ def test_one_score_is_chosen_on_one_seed_and_scored_on_another(tuning):
     def only_val(cfg, seed):
         return {"val": surface(cfg, seed, gain=cfg.get("gain", 0))["val"]}
 
-    trial = ft.Trial(baseline=ft.Arm(train=only_val, space=RATES), idea=ft.Arm(space={"gain": 0.2}))
+    trial = ft.Trial(
+        baseline=ft.Arm(train=only_val, space=RATES),
+        idea=ft.Arm(space={"gain": 0.2}),
+        direction="lower",
+    )
     result = ft.run(trial, tuning=tuning, seeds=8)
     notes, idea = result.bench_report.protocol_notes, result.bench_report.idea
     assert (result.outcome, notes.one_score) == ("better", True)
@@ -100,7 +104,11 @@ def test_the_runs_that_are_said_to_be_missing_buy_the_next_round():
         scores = far_from_its_best(cfg, seed)
         return {key: it + 0.02 * math.log2(cfg["decay"] / 64) ** 2 for key, it in scores.items()}
 
-    trial = ft.Trial(baseline=ft.Arm(train=train, space=space), idea=ft.Arm(space={"gain": 0.2}))
+    trial = ft.Trial(
+        baseline=ft.Arm(train=train, space=space),
+        idea=ft.Arm(space={"gain": 0.2}),
+        direction="lower",
+    )
 
     def notes(budget):
         return ft.run(trial, budget=budget, tuning="per-seed").bench_report.protocol_notes

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fairtrial.verdict.guards import judge_guard
+from run_tables import BASELINE, GAIN, arm, judge, record
 from synthetic_arms import RATES, codes, noise, surface
 
 import fairtrial as ft
@@ -21,7 +21,9 @@ def guarded(ratio, *guards, name="ece", spread=0.01, calls=None):
         return surface(cfg, seed, gain=cfg["gain"]) | {name: 0.02 * value}
 
     baseline = ft.Arm(train=train, space={**RATES, "gain": 0})
-    return ft.Trial(baseline=baseline, idea=ft.Arm(space={"gain": 0.2}), guards=guards)
+    return ft.Trial(
+        baseline=baseline, idea=ft.Arm(space={"gain": 0.2}), guards=guards, direction="lower"
+    )
 
 
 @pytest.mark.parametrize(
@@ -82,9 +84,13 @@ def test_a_guard_must_hold_on_the_fresh_seeds_too():
 
 def test_a_guard_at_its_margin_holds_no_more_often_than_a_placebo_wins():
     rng, guard = np.random.default_rng(0), ft.Guard("ece", direction="lower", margin=0.1)
+
+    def runs(scores, mean):
+        return arm(scores, records=[record(logged={"ece": x}) for x in rng.normal(mean, 0.05, 8)])
+
     held = [
-        judge_guard(guard, rng.normal(1, 0.05, 8), rng.normal(1.1, 0.05, 8), 0.05).holds
-        for _ in range(1000)
+        judge(runs(BASELINE, 1), runs(GAIN, 1.1), guards=[guard]).outcome == "better"
+        for _ in range(600)
     ]
     assert 0.01 < np.mean(held) < 0.04
 

@@ -13,15 +13,16 @@ import fairtrial as ft
 from fairtrial.cli import main
 from fairtrial.experiment.ledger.folder import read_ledger
 from fairtrial.report.ledger import ledger_sentences, ledger_table
+from fairtrial.verdict.codes import CODES
 
 
-def trial(gain, *, name="idea", until_seed=10**9, base=0.0):
-    """The idea gains only on the seeds below `until_seed`, as one fitted to them would."""
+def trial(gain, *, name="idea", from_seed=0, until_seed=10**9, base=0.0):
+    """The idea gains only on the given seeds, as one fitted to them would."""
 
     def train(cfg, seed):
         if seed >= 12 and os.environ.get("KILL"):
             os.kill(os.getpid(), signal.SIGKILL)
-        score = 10 - cfg["gain"] * (seed < until_seed) + 0.1 * noise(seed, cfg["gain"])
+        score = 10 - cfg["gain"] * (from_seed <= seed < until_seed) + 0.1 * noise(seed, cfg["gain"])
         return {"val": score + 1, "test": score}
 
     baseline = ft.Arm(train=train, space={"gain": base})
@@ -81,7 +82,7 @@ def test_resubmitting_buys_no_further_chance(tmp_path):
         ({"alpha": 0.2}, "runs with alpha=0.05"),
         ({"seeds": "auto"}, "automatic seeds"),
         ({"fresh": True}, "--fresh"),
-        ({"tuning": "once"}, "once tuning"),
+        ({"tuning": "per-seed"}, "runs with tuning=adaptive"),
     ],
 )
 def test_other_seeds_and_designs_are_refused(tmp_path, option, cause):
@@ -111,13 +112,31 @@ def test_processes_that_write_at_once_lose_nothing(tmp_path):
     assert [it.first_seed for it in ledger.confirmations] == [10, *ends[:2]]
 
 
-def test_a_retest_uses_new_seeds_and_spends_no_alpha(tmp_path):
-    won = ft.run(trial(1), ledger=tmp_path).bench_report.replication
+def test_a_retest_runs_all_of_its_new_seeds_and_spends_no_alpha(tmp_path):
+    ft.run(trial(1), ledger=tmp_path)
+    (reserved,) = read_ledger(tmp_path).confirmations
+    start = reserved.first_seed + reserved.seeds
     report = ft.run(trial(1), ledger=tmp_path, retest=True).bench_report
-    assert report.protocol_notes.paired_seeds[0] == won.seeds[-1] + 1
+    assert report.protocol_notes.paired_seeds == [*range(start, start + 10)]
     later = ft.run(trial(2), ledger=tmp_path).bench_report.replication
-    assert later.seeds[0] == report.protocol_notes.paired_seeds[-1] + 1
+    assert later.seeds[0] == start + 10
     assert len(read_ledger(tmp_path).confirmations) == 2
+
+
+def test_no_worse_is_confirmed_and_kept_like_any_win(tmp_path):
+    ideas = [trial(-0.1), trial(-3), trial(-4, from_seed=10)]
+    results = ft.run_all(ideas, ledger=tmp_path, goal="no-worse", margin=0.1)
+    assert [it.outcome for it in results] == ["no_worse", "worse", "inconclusive"]
+    assert "not_replicated" in codes(results[2])
+    ledger = read_ledger(tmp_path)
+    assert [it.next for it in ledger.attempts] == ["keep", "drop", "drop"]
+    assert (ledger.champion.number, [it.won for it in ledger.confirmations]) == (1, [True, False])
+
+
+def test_an_undecided_attempt_is_dropped_since_it_can_have_no_more_runs(tmp_path):
+    alone = ft.run(trial(0.12), tuning="adaptive", seeds=6)
+    attempt = ft.run(trial(0.12), ledger=tmp_path, seeds=6)
+    assert (alone.next, attempt.outcome, attempt.next) == ("more_runs", "inconclusive", "drop")
 
 
 def test_the_command_lists_attempts_and_keeps_their_names_as_text(tmp_path, capsys):
@@ -135,7 +154,9 @@ def test_the_command_lists_attempts_and_keeps_their_names_as_text(tmp_path, caps
     assert "<b>" not in (tmp_path / "report.html").read_text()
     found = json.loads(listed("--json")[1])
     assert (found["ledger_version"], found["champion"]) == (1, 1)
-    assert found["attempts"][1]["verdict"].startswith("It failed:")
+    failed = found["attempts"][1]
+    assert (failed["outcome"], failed["next"]) == ("invalid", "fix")
+    assert failed["verdict"].startswith("It failed:")
 
     (tmp_path / "ledger.json").write_text(json.dumps({**found, "ledger_version": 2}))
     assert "newer format" in listed()[1]
@@ -157,5 +178,5 @@ def test_the_table_says_why_a_lead_that_met_its_threshold_did_not_win(tmp_path):
     untuned = trial(1).baseline.but(space={"lr": 0.1})
     ft.run_all([replace(trial(1), baseline=untuned), trial(2)], ledger=tmp_path)
     barred, won = ledger_table(read_ledger(tmp_path)).rows
-    assert "because of untuned_baseline" in barred[-1]
+    assert CODES["untuned_baseline"].reason in barred[-1]
     assert won[-1] == ""

@@ -20,6 +20,7 @@ def predict(prediction, *, idea=0.9, control=0.2, seeds=8, **more):
         idea=ft.Arm(space={"overlap": idea, "gain": 0.2, **more}),
         controls={"shuffled": ft.Arm(space={"overlap": control, "lr": ft.log(1, 4)})},
         predictions=[prediction],
+        direction="lower",
     )
     result = ft.run(trial, seeds=seeds)
     return result, result.bench_report.mechanism_signature.predictions[0]
@@ -67,6 +68,7 @@ def test_an_idea_may_act_only_where_its_prediction_is_measured(lr, gain, confirm
         baseline=ft.Arm(train=train, space={**RATES, "limits": False}),
         idea=ft.Arm(space={"limits": True}),
         predictions=[ft.Prediction("spike", at={"lr": lr}, at_most=2, control="baseline")],
+        direction="lower",
     )
     result = ft.run(trial, seeds=8)
     (report,) = result.bench_report.mechanism_signature.predictions

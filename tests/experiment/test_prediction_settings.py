@@ -13,7 +13,7 @@ def reporting_its_rate(factor):
 
 def trial_with(*predictions):
     arms = {"baseline": reporting_its_rate(1), "idea": reporting_its_rate(0.5)}
-    return ft.Trial(**arms, predictions=predictions)
+    return ft.Trial(**arms, predictions=predictions, direction="lower")
 
 
 def test_a_prediction_can_be_measured_away_from_the_tuned_settings():

@@ -69,7 +69,8 @@ def own_trial(figures):
         return {"val": seed + cfg["gain"], "test": seed + cfg["gain"], "size": 10 * seed}
 
     baseline = ft.Arm(train=train, space={"gain": 0})
-    return ft.Trial(baseline=baseline, idea=ft.Arm(space={"gain": 1}), mechanism_figures=figures)
+    idea = ft.Arm(space={"gain": 1})
+    return ft.Trial(baseline=baseline, idea=idea, direction="lower", mechanism_figures=figures)
 
 
 def test_any_trial_can_add_figures_from_each_seeds_values():

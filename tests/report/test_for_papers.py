@@ -1,6 +1,7 @@
 """What a paper's reviewer looks for on the page."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -48,14 +49,19 @@ def test_one_bad_learning_rate_does_not_flatten_the_tuning_plot(blown_up, direct
     trial = ft.Trial(baseline=baseline, idea=ft.Arm(space={"gain": 0.01}), direction=direction)
     (figure,) = figures.tuning(ft.run(trial, seeds=6).bench_report)
     assert figure.chart.y.high - figure.chart.y.low < 0.3
-    assert ("off the scale" in figure.caption) == bool(blown_up)
+    assert bool(re.search("off the scale, as far as -?1,000,00", figure.caption)) == bool(blown_up)
+
+
+def test_a_tuning_plot_of_close_scores_leaves_none_out():
+    (figure,) = figures.tuning(ft.run(trial_with_gain(0.01), protocol="v1").bench_report)
+    assert "off the scale" not in figure.caption
 
 
 @pytest.mark.parametrize("gain", [0.2, -0.2])
-def test_the_page_claims_only_what_adaptive_tuning_shows(gain):
-    page = to_html(trials_page([ft.run(trial_with_gain(gain), tuning="adaptive")]))
-    assert ("the shaded values, above" in page) == (gain > 0)
-    assert "values, below" not in page
+def test_the_page_rules_out_both_ends_of_an_adaptive_trials_interval(gain):
+    result = ft.run(trial_with_gain(gain), tuning="adaptive")
+    page, (low, high) = to_html(trials_page([result])), result.bench_report.comparison.ci
+    assert f"values, below {low:+.4g} and above {high:+.4g}, are ruled out" in page
     assert "Tuning lr" in page
 
 
@@ -74,6 +80,7 @@ def test_the_page_has_the_guards_and_the_ablations():
         idea=ft.Arm(space={"gain": 0.2}),
         guards=[ft.Guard("ece", margin=0.1)],
         ablations={"no gain": {"gain": 0}},
+        direction="lower",
     )
     page = to_markdown(trials_page([ft.run(trial, seeds=6)]))
     assert "+0.2 (+0.2 to +0.2) |" in page

@@ -48,6 +48,7 @@ def full_result(name, *, fails_on=None):
         predictions=[ft.Prediction(name, at_least=0.1, control=name)],
         margin=0.05,
         track_choice=name,
+        direction="lower",
     )
     return ft.run(trial, seeds=8)
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -60,9 +61,9 @@ def test_show_gives_an_unfinished_trials_progress_and_then_its_result(tmp_path, 
     def train(cfg, seed):
         if seed == 3 and not (tmp_path / "go on").exists():
             raise KeyboardInterrupt
-        return surface(cfg, seed)
+        return surface(cfg, seed, gain=0.2, name="idea")
 
-    trial = ft.Trial(baseline=trial_with_gain(0).baseline, idea=ft.Arm(train=train))
+    trial = replace(trial_with_gain(0), idea=ft.Arm(train=train))
     with pytest.raises(KeyboardInterrupt):
         ft.run(trial, seeds=6, out=tmp_path / "out")
     status, out, _ = show(capsys, tmp_path / "out")
@@ -75,4 +76,4 @@ def test_show_gives_an_unfinished_trials_progress_and_then_its_result(tmp_path, 
     runs = ft.run(trial, seeds=6, out=tmp_path / "out").bench_report.protocol_notes.runs
     assert saved["runs"] < runs <= saved["expected_runs"]
     status, out, err = show(capsys, tmp_path / "out")
-    assert (status, "EQUIVALENT" in out, err) == (0, True, "")
+    assert (status, "BETTER" in out, err) == (0, True, "")

@@ -4,9 +4,9 @@ import pytest
 from score_surfaces import BOTH_TUNED, RATE, Lab, bowl
 
 from fairtrial.core.space import choice, log
+from fairtrial.tuning.budget import BudgetSpent
 from fairtrial.tuning.grid import Grid
 from fairtrial.tuning.search import MOST_LINES, Edge, search
-from fairtrial.tuning.sweep import BudgetSpent
 
 SEEDS = range(8)
 

@@ -1,7 +1,9 @@
+from dataclasses import replace
 from math import inf, nan
 
 import numpy as np
 import pytest
+from run_tables import record
 from score_surfaces import RATE
 
 from fairtrial.tuning.grid import Grid, Point
@@ -12,8 +14,8 @@ def sweep_of(val, direction="lower"):
     """Rows are the steps from -1 up. A test score is its row's number."""
     val = np.array(val, dtype=float)
     points = [Point((row - 1,), ()) for row in range(len(val))]
-    test = np.indices(val.shape)[0].astype(float)
-    return Sweep(Grid({"lr": RATE}), range(val.shape[1]), points, val, test, direction)
+    records = [[replace(record(row), val=it) for it in each] for row, each in enumerate(val)]
+    return Sweep(Grid({"lr": RATE}), range(val.shape[1]), direction, points, records)
 
 
 @pytest.mark.parametrize("seeds", [1, 4, 7])
@@ -29,7 +31,7 @@ def test_points_rank_by_their_median_validation_score(seeds, direction, sign):
 def test_a_diverged_run_ranks_last(direction, diverged):
     sweep = sweep_of([[5, 5, 5], [diverged, diverged, 5]], direction)
     assert sweep.best.steps == (-1,)
-    assert sweep.each_seeds_best().test.tolist() == [0, 0, 0]
+    assert [it.test for it in sweep.each_seeds_best()] == [0, 0, 0]
 
 
 def test_a_tie_goes_to_the_centre():
@@ -42,6 +44,5 @@ def test_where_everything_diverged_the_lowest_rate_is_best():
 
 def test_each_seed_picks_on_validation_and_keeps_that_runs_test_score():
     selection = sweep_of([[3, 1, 9], [2, 4, 2], [1, 3, 2]]).each_seeds_best()
-    assert selection.val.tolist() == [1, 1, 2]
-    assert selection.test.tolist() == [2, 0, 2]  # the last seed's tie goes to the lower total
-    assert [point.steps for point in selection.points] == [(1,), (-1,), (1,)]
+    assert [it.val for it in selection] == [1, 1, 2]
+    assert [it.test for it in selection] == [2, 0, 2]  # the last tie goes to the lower total

@@ -1,9 +1,11 @@
 import math
 
 import pytest
-from score_surfaces import RATE, Lab, bowl, contest, noise
+from run_tables import raised
+from score_surfaces import RATE, Lab, bowl, contest, noise, strategy_for
 
 from fairtrial.core.space import choice, log
+from fairtrial.tuning.strategy import tune_and_compare
 from fairtrial.verdict.assess import findings_in
 
 TUNED = {"lr": RATE}
@@ -105,8 +107,9 @@ def test_one_score_is_no_leak_where_other_seeds_choose_or_nothing_is_chosen():
 
 def test_an_arm_whose_extra_trials_were_not_matched_cannot_win():
     richer = {"lr": RATE, "rank": choice(1, 2)}
-    assert bars(Lab(bowl(), budget=15 * 8), TUNED, richer) == CUT_SHORT
-    assert bars(Lab(bowl(), budget=15 * 8), richer, TUNED) == CUT_SHORT
+    for spaces in ({"baseline": TUNED, "idea": richer}, {"baseline": richer, "idea": TUNED}):
+        judgement = tune_and_compare(strategy_for(seeds=8), spaces, Lab(bowl(), budget=15 * 8))
+        assert raised(judgement)[:2] == CUT_SHORT
 
 
 def test_v1_earns_its_findings():

@@ -77,14 +77,15 @@ def plain(cfg, seed):
     warm()
     return scores("baseline", seed, 1)
 idea = ft.Arm(train=lambda cfg, seed: scores("idea", seed, loss()), **more)
-trial = ft.Trial(baseline=ft.Arm(train=plain), idea=idea)
+trial = ft.Trial(baseline=ft.Arm(train=plain), idea=idea, direction="lower")
 """
 COMMAND_TRIAL = """
 import fairtrial as ft
 def arm(name, *words):
     line = 'echo %s >> calls.log; s=$1; shift; echo "{{\\\\"val\\\\": $("$@")$s}}"' % name
     return ft.Arm(command=["sh", "-c", line, "sh", "00{{seed}}", *words])
-trial = ft.Trial(baseline=arm("baseline", "echo", "1.0"), idea=arm("idea", *{!r}.split()))
+baseline, idea = arm("baseline", "echo", "1.0"), arm("idea", *{!r}.split())
+trial = ft.Trial(baseline=baseline, idea=idea, direction="lower")
 """
 
 
@@ -173,7 +174,7 @@ def test_the_retraining_check_catches_what_nothing_else_sees(capsys):
 def test_a_merged_ideas_runs_serve_the_baseline_in_another_copy(tmp_path, monkeypatch):
     def stored_runs(baseline, idea):
         arms = [ft.Arm(command=["sh", "go.sh", "{seed}", it]) for it in (baseline, idea)]
-        trial = ft.Trial(baseline=arms[0], idea=arms[1].but(name=idea))
+        trial = ft.Trial(baseline=arms[0], idea=arms[1].but(name=idea), direction="lower")
         notes = ft.run(trial, seeds=2, store=tmp_path / "kept").bench_report.protocol_notes
         return notes.stored_runs / notes.runs
 
@@ -221,7 +222,12 @@ def test_the_environments_own_sitecustomize_still_loads(monkeypatch):
 
 def test_an_input_that_does_not_exist_is_refused():
     with pytest.raises(ft.InputError, match="inputs name nowhere, which does not exist"):
-        ft.run(ft.Trial(baseline=ft.Arm(train=max, inputs=["nowhere"]), idea=ft.Arm()), store="s")
+        ft.run(
+            ft.Trial(
+                baseline=ft.Arm(train=max, inputs=["nowhere"]), idea=ft.Arm(), direction="lower"
+            ),
+            store="s",
+        )
     with pytest.raises(ft.InputError, match="must be a list of paths"):
         ft.Arm(inputs="data")
 

@@ -39,7 +39,9 @@ def counted(name, gain=0.0, space=RATES):
 def run(gain=0.2, space=RATES, **settings):
     """The result, and the runs that were trained for it."""
     Path("calls.log").write_text("")
-    trial = ft.Trial(baseline=counted("baseline", 0, space), idea=counted("idea", gain, space))
+    trial = ft.Trial(
+        baseline=counted("baseline", 0, space), idea=counted("idea", gain, space), direction="lower"
+    )
     result = ft.run(trial, **{"seeds": 6, "store": "kept", "trust_store": True, **settings})
     return result, [tuple(line) for line in lines(Path("calls.log"))]
 
@@ -89,7 +91,7 @@ def test_repeats_stay_separate_runs():
 
         return int.from_bytes(os.urandom(6))
 
-    trial = ft.Trial(baseline=ft.Arm(train=noisy), idea=ft.Arm())
+    trial = ft.Trial(baseline=ft.Arm(train=noisy), idea=ft.Arm(), direction="lower")
     for _ in range(2):
         result = ft.run(trial, seeds=3, store="kept")
         assert "nondeterministic" in {finding.code for finding in result.findings}
@@ -104,7 +106,9 @@ def test_without_a_folder_nothing_is_written():
 def test_an_arm_that_cannot_be_read_is_never_stored(capsys):
     numbers = (it for it in range(99))
     trial = ft.Trial(
-        baseline=ft.Arm(train=surface), idea=ft.Arm(train=lambda cfg, seed: next(numbers))
+        baseline=ft.Arm(train=lambda cfg, seed: seed),
+        idea=ft.Arm(train=lambda cfg, seed: next(numbers)),
+        direction="lower",
     )
     first, second = (ft.run(trial, seeds=2, store="kept") for _ in range(2))
     assert scores(first)[1] != scores(second)[1]
@@ -117,7 +121,8 @@ def test_runs_after_an_edit_are_not_kept_under_the_old_key(capsys):
             Path("gain.txt").write_text("500")
         return float(Path("gain.txt").read_text())
 
-    trial = ft.Trial(baseline=ft.Arm(train=surface), idea=ft.Arm(train=train))
+    baseline = ft.Arm(train=lambda cfg, seed: seed)
+    trial = ft.Trial(baseline=baseline, idea=ft.Arm(train=train), direction="lower")
     Path("gain.txt").write_text("1")
     Path("edit.log").touch()
     ft.run(trial, seeds=4, store="kept")
@@ -198,7 +203,7 @@ def test_files_that_runs_write_are_no_inputs():
         Path("best.pt").write_text(str(seed))
         return surface(cfg, int(Path("best.pt").read_text()))
 
-    trial = ft.Trial(baseline=ft.Arm(train=train, space=RATES), idea=ft.Arm())
+    trial = ft.Trial(baseline=ft.Arm(train=train, space=RATES), idea=ft.Arm(), direction="lower")
     ft.run(trial, seeds=2, store="kept")
     Path("best.pt").unlink()
     notes = ft.run(trial, seeds=2, store="kept").bench_report.protocol_notes
@@ -211,7 +216,7 @@ def test_finished_runs_are_kept_on_purpose_after_a_fix(capsys):
             return failure() if cfg["width"] == 16 and seed == 1 else surface(cfg, seed)
 
         arm = ft.Arm(train=train, space={"lr": 0.01, "width": ft.choice(8, 16)})
-        return ft.Trial(baseline=arm, idea=ft.Arm(space={"lr": 0.02}))
+        return ft.Trial(baseline=arm, idea=ft.Arm(space={"lr": 0.02}), direction="lower")
 
     with pytest.raises(ft.UserCodeError):
         ft.run(trial(lambda: 1 / 0), seeds=3, store="kept")
@@ -247,7 +252,7 @@ def test_the_export_has_each_runs_arm_configuration_and_seed(capsys):
 
 def test_the_export_has_a_runs_own_seconds():
     arm = ft.Arm(train=lambda cfg, seed: surface({"draw": 0}, seed) | {"seconds": 1234.5})
-    ft.run(ft.Trial(baseline=arm, idea=ft.Arm()), seeds=2, store="kept")
+    ft.run(ft.Trial(baseline=arm, idea=ft.Arm(), direction="lower"), seeds=2, store="kept")
     assert {it["seconds"] for it in stored_runs(Path("kept"))} == {1234.5}
 
 

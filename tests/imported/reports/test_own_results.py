@@ -28,15 +28,28 @@ def arm(gain=0.0, *, best=0.01, sign=1, fails_on=None, space=SPACE):
 
 
 def trial(idea, baseline=None, **options):
-    return ft.Trial(baseline=baseline or arm(), idea=idea, **options)
+    return ft.Trial(baseline=baseline or arm(), idea=idea, **{"direction": "lower", **options})
 
 
 WITH_CHOICE = {**SPACE, "rank": ft.choice(4, 8)}
+ADAPTIVE = {"tuning": "adaptive"}
 CASES = {
     "per-seed": (trial(arm(1)), {}, "better"),
     "no effect": (trial(arm(best=0.02)), {}, "inconclusive"),
-    "pilot": (trial(arm(1)), {"tuning": "pilot"}, "better"),
-    "once": (trial(arm(1, space=WITH_CHOICE)), {"tuning": "once"}, "better"),
+    "adaptive": (trial(arm(1, space=WITH_CHOICE)), ADAPTIVE, "better"),
+    "adaptive, behind": (trial(arm(-1)), ADAPTIVE, "worse"),
+    "adaptive, no effect": (trial(arm(best=0.02)), ADAPTIVE, "inconclusive"),
+    "adaptive, diverged": (trial(arm(2, fails_on=1)), ADAPTIVE, "inconclusive"),
+    "budget spent": (trial(arm(1)), {"budget": 8}, "inconclusive"),
+    "one seed": (trial(arm(1)), {"budget": 2}, "inconclusive"),
+    "declared tuned": (trial(arm(1), arm(space={"lr": 0.01})), {"baseline_tuned": True}, "better"),
+    "no worse": (trial(arm(0.01), margin=0.1), {"goal": "no-worse"}, "no_worse"),
+    "no worse, adaptive": (
+        trial(arm(0.5), margin=0.1),
+        {"goal": "no-worse", **ADAPTIVE},
+        "no_worse",
+    ),
+    "not no worse": (trial(arm(-1), margin=0.01), {"goal": "no-worse"}, "worse"),
     "v1": (trial(arm(1)), {"protocol": "v1"}, "inconclusive"),
     "v1, diverged": (trial(arm(2, fails_on=7)), {"protocol": "v1", "seeds": 12}, "inconclusive"),
     "extra choice": (trial(arm(1, space=WITH_CHOICE)), {}, "better"),
@@ -49,10 +62,10 @@ CASES = {
     "confirmed": (trial(arm(1)), {"confirm": True}, "better"),
     "diverged": (trial(arm(2, fails_on=3)), {"seeds": 12}, "inconclusive"),
     "idea on a limit": (trial(arm(-1, space=LIMITED)), {}, "worse"),
-    "idea on a limit, once": (trial(arm(-1, space=LIMITED)), {"tuning": "once"}, "worse"),
+    "idea on a limit, adaptive": (trial(arm(-1, space=LIMITED)), ADAPTIVE, "worse"),
     "baseline on a limit": (trial(arm(1), arm(space=LIMITED)), {}, "inconclusive"),
     "allowed": (trial(arm(1), arm(space=LIMITED), allow=["untuned_baseline"]), {}, "better"),
-    "best far away": (trial(arm(1), arm(best=1e4)), {}, "inconclusive"),
+    "best far away": (trial(arm(1), arm(best=1e14)), {}, "inconclusive"),
     "nothing to tune": (trial(arm(1, space=None), arm(space=None)), {}, "better"),
 }
 
@@ -61,6 +74,7 @@ def audit_both_files(tmp_path, trial, **settings):
     result = ft.run(trial, **{"seeds": 8, **settings}, out=tmp_path)
     for audited in ft.audit(tmp_path / "result.json", tmp_path / "bench_report.json"):
         assert (audited.outcome, audited.findings) == (result.outcome, result.findings)
+        assert audited.next == result.next
         assert audited.comparison == result.bench_report.comparison
         assert audited.system_verdict == result.system_verdict
         assert audited.practical_verdict == result.practical_verdict
@@ -74,7 +88,7 @@ def test_an_audit_agrees_with_the_run(tmp_path, trial, settings, outcome):
 
 @pytest.fixture(scope="module")
 def results():
-    names = ("per-seed", "no effect", "baseline on a limit", "best far away", "v1")
+    names = ("per-seed", "adaptive", "no effect", "baseline on a limit", "best far away", "v1")
     return {name: ft.run(CASES[name][0], seeds=8, **CASES[name][1]).to_dict() for name in names}
 
 
@@ -86,6 +100,8 @@ def results():
         ("baseline on a limit", "/outcome", "better"),
         ("baseline on a limit", "/practical_verdict", "helps"),
         ("per-seed", "comparison.p_value", 0.007),
+        ("adaptive", "comparison.p_value", 1e-9),
+        ("adaptive", "comparison.ci", [-1.0001, -1.0]),
         ("per-seed", "comparison.ci", [-1.0001, -1.0]),
         ("per-seed", "comparison.mde80", 0.0123),
         ("per-seed", "protocol_notes.paired_seeds", [0, 1]),

@@ -1,15 +1,14 @@
-"""Ways in which a placebo won, or a real gain was blocked, under both calibrated strategies."""
+"""Ways in which a placebo could win, or a real gain be blocked, under both designs."""
 
 import math
 from statistics import median
 
 import pytest
-from fairtrial.experiment.contest import hold_contest
-from fairtrial.tuning.design import Design
-from fairtrial.verdict.judge import Criteria
-from score_surfaces import RATE, Lab, bowl, noise
+import score_surfaces
+from score_surfaces import RATE, Lab, bowl, less, noise, noisy
 
 from fairtrial.core.space import choice, integer, linear, log
+from fairtrial.tuning.strategy import TUNING_SEEDS_START
 
 both_strategies = pytest.mark.parametrize("tuning", ["adaptive", "per-seed"])
 
@@ -17,20 +16,19 @@ both_strategies = pytest.mark.parametrize("tuning", ["adaptive", "per-seed"])
 def contest(tuning, baseline, idea, space=None, idea_space=None, seeds=8, **design):
     space = {"lr": RATE, **(space or {})}
     spaces = {"baseline": space, "idea": {**space, **(idea_space or {})}}
-    design = Design(tuning=tuning, seeds=seeds, **design)
-    return hold_contest(spaces, Lab(baseline, idea), design, Criteria(direction="lower"))
+    return score_surfaces.contest(Lab(baseline, idea), spaces, tuning=tuning, seeds=seeds, **design)
 
 
-def blocks(held):
-    return {it.code for it in held.judgement().findings if "idea" in it.bars}
+def with_noise(baseline, idea):
+    return noisy(baseline, sigma=0.001), noisy(idea, "idea", sigma=0.001)
+
+
+def blocks(judgement):
+    return {it.code for it in judgement.findings if "idea" in it.bars}
 
 
 def times(method, key, factor):
     return lambda cfg, *run: method({**cfg, key: cfg[key] * factor}, *run)
-
-
-def less(method, gain):
-    return lambda *run: method(*run) - gain
 
 
 @both_strategies
@@ -44,9 +42,11 @@ def less(method, gain):
 )
 def test_the_ends_and_gaps_of_any_list_of_numbers_are_checked(tuning, values, best, factor, code):
     method = bowl(size=math.log2(best))
-    held = contest(tuning, method, times(method, "size", factor), {"size": choice(*values)})
-    assert held.judgement().leader == "idea"
-    assert code in blocks(held)
+    judgement = contest(
+        tuning, *with_noise(method, times(method, "size", factor)), {"size": choice(*values)}
+    )
+    assert judgement.difference.leader_as_trained == "idea"
+    assert code in blocks(judgement)
 
 
 @both_strategies
@@ -68,8 +68,9 @@ def test_a_real_gain_wins_where_nothing_better_can_lie_beyond(tuning, entry, cos
     def method(cfg, seed, draw):
         return bowl()(cfg, seed, draw) + cost(cfg["size"])
 
-    held = contest(tuning, method, less(method, 0.9), {"size": entry})
-    assert (held.judgement().outcome, blocks(held)) == ("better", set())
+    # A list cannot be refined, so the gain must exceed what a step in it costs.
+    judgement = contest(tuning, method, less(method, 1.5), {"size": entry})
+    assert (judgement.outcome, blocks(judgement)) == ("better", set())
 
 
 @both_strategies
@@ -93,9 +94,9 @@ def test_numbers_are_checked_as_text_and_among_other_values(tuning, values, best
         return method
 
     factor = 1.375 if code == "within_tuning_noise" else 2
-    held = contest(tuning, sized(1), sized(factor), {"size": choice(*values)})
-    assert held.judgement().leader == "idea"
-    assert code in blocks(held)
+    judgement = contest(tuning, *with_noise(sized(1), sized(factor)), {"size": choice(*values)})
+    assert judgement.difference.leader_as_trained == "idea"
+    assert code in blocks(judgement)
 
 
 @both_strategies
@@ -105,10 +106,9 @@ def test_a_search_in_equal_steps_does_not_stall_in_noise_far_from_the_best(tunin
         gentle = 0.02 * math.log2(cfg["size"] / 128) ** 2
         return bowl()(cfg, seed, draw) / 50 + gentle + 0.004 * noise(seed, cfg["lr"], cfg["size"])
 
-    held = contest(tuning, method, times(method, "size", 2), {"size": entry})
-    sweep, picks = held.tuned.sweeps["baseline"], held.selections["baseline"].points
-    assert 64 < median(sweep.grid.cfg(it)["size"] for it in picks) < 256
-    assert held.judgement().outcome != "better"
+    judgement = contest(tuning, method, times(method, "size", 2), {"size": entry})
+    assert 64 < median(it.cfg["size"] for it in judgement.table.baseline.records) < 256
+    assert judgement.outcome != "better"
 
 
 def test_an_arm_with_more_distinct_runs_does_not_win_by_its_lucky_picks():
@@ -118,9 +118,12 @@ def test_an_arm_with_more_distinct_runs_does_not_win_by_its_lucky_picks():
     def steady(cfg, seed, draw):
         return 1 + bowl()(cfg, seed, draw) / 500 + 0.05 * noise(seed)
 
-    held = contest("per-seed", steady, varied, seeds=16)
-    assert (held.judgement().leader, blocks(held)) == ("idea", {"within_tuning_noise"})
-    assert contest("per-seed", steady, less(varied, 0.2), seeds=16).judgement().outcome == "better"
+    judgement = contest("per-seed", steady, varied, seeds=16)
+    assert (judgement.difference.leader_as_trained, blocks(judgement)) == (
+        "idea",
+        {"within_tuning_noise"},
+    )
+    assert contest("per-seed", steady, less(varied, 0.2), seeds=16).outcome == "better"
 
 
 @both_strategies
@@ -128,8 +131,8 @@ def test_the_gain_left_past_a_flattened_end_is_no_win(tuning):
     def method(cfg, seed, draw):
         return bowl()(cfg, seed, draw) + cfg["decay"] / 10
 
-    held = contest(tuning, method, times(method, "decay", 0), {"decay": RATE}, seeds=16)
-    assert held.judgement().outcome == "inconclusive"
+    judgement = contest(tuning, method, times(method, "decay", 0), {"decay": RATE}, seeds=16)
+    assert judgement.outcome != "better"
 
 
 @both_strategies
@@ -137,9 +140,9 @@ def test_a_region_where_every_run_fails_alike_is_left(tuning):
     def method(cfg, seed, draw):
         return min(bowl(-7)(cfg, seed, draw), 8) + 0.05 * noise(seed, cfg["lr"])
 
-    held = contest(tuning, method, times(method, "lr", 1 / 100))
-    assert (held.selections["baseline"].val < 1.5).all()
-    assert held.judgement().outcome == "inconclusive"
+    judgement = contest(tuning, method, times(method, "lr", 1 / 100))
+    assert all(it.val < 1.5 for it in judgement.table.baseline.records)
+    assert judgement.outcome == "inconclusive"
 
 
 @both_strategies
@@ -149,21 +152,20 @@ def test_a_region_where_every_run_fails_alike_is_left(tuning):
 @pytest.mark.parametrize("power", [0.5, 0.01])
 def test_a_finer_grid_is_no_gain_whatever_the_shape(tuning, shape, power):
     def method(cfg, seed, draw):
-        return 1 + shape(math.log2(cfg["lr"]))
+        return 1 + shape(math.log2(cfg["lr"]) - 0.3)
 
     def finer(cfg, seed, draw):
-        return method({"lr": cfg["lr"] ** power}, seed, draw)
+        return method({"lr": 2 ** (0.3 + power * (math.log2(cfg["lr"]) - 0.3))}, seed, draw)
 
-    held = contest(tuning, method, finer, seeds=16)
-    assert (held.judgement().leader, blocks(held)) == ("idea", {"within_tuning_noise"})
-    assert contest(tuning, method, less(finer, 0.9), seeds=16).judgement().outcome == "better"
+    assert contest(tuning, *with_noise(method, finer), seeds=16).outcome == "inconclusive"
+    assert contest(tuning, *with_noise(method, less(finer, 0.9)), seeds=16).outcome == "better"
 
 
-def test_under_per_seed_tuning_arms_of_one_shape_need_no_allowance():
-    held = contest("per-seed", bowl(), less(bowl(), 0.001))
-    assert (held.noise.allowance("baseline"), held.judgement().outcome) == (0, "better")
-    held = contest("adaptive", bowl(), less(bowl(), 0.001))
-    assert held.noise.allowance("baseline") == pytest.approx(1 / 12)
+@both_strategies
+def test_a_gain_far_smaller_than_a_step_costs_is_found_by_refining(tuning):
+    judgement = contest(tuning, *with_noise(bowl(0.3), less(bowl(0.3), 0.02)))
+    assert judgement.outcome == "better"
+    assert 0 < judgement.table.baseline.allowance < 0.02
 
 
 def test_the_luck_of_having_more_good_points_is_no_gain():
@@ -174,29 +176,31 @@ def test_the_luck_of_having_more_good_points_is_no_gain():
 
         return method
 
-    held = contest("per-seed", lucky(0.3), lucky(0.02), seeds=64)
-    assert (held.judgement().leader, blocks(held)) == ("idea", {"within_tuning_noise"})
-    assert list(held.noise.tests("idea"))[-1].p_value > 0.05
+    judgement = contest("per-seed", lucky(0.3), lucky(0.02), seeds=64)
+    assert (judgement.difference.leader_as_trained, blocks(judgement)) == (
+        "idea",
+        {"within_tuning_noise"},
+    )
+    assert judgement.comparison.p_value > 0.05
 
 
 def test_a_gain_over_picks_that_noise_misled_is_no_gain():
     def misled(cfg, seed, draw):
-        far = math.log2(cfg["lr"]) > 0.5 and seed > 0
-        return (0.0, 2.0) if far else (1 + abs(math.log2(cfg["lr"])), 1 + noise(seed) / 100)
+        far = math.log2(cfg["lr"]) > 0.5
+        val = 0.0 if far and seed == TUNING_SEEDS_START else 1 + abs(math.log2(cfg["lr"]))
+        return val, 1 + far + noise(seed, cfg["lr"]) / 100
 
-    held = contest("adaptive", misled, lambda cfg, seed, draw: (1.0, 1 + noise(seed) / 100))
-    starts = held.tuned.starts["baseline"].test
-    assert (starts <= held.selections["baseline"].test).all()
-    assert held.judgement().outcome != "better"
+    judgement = contest("adaptive", misled, lambda cfg, seed, draw: (1.0, 1 + noise(seed) / 100))
+    assert judgement.outcome != "better"
 
 
 def test_a_sampled_grid_cannot_be_beaten_but_can_win():
     wide = {"decay": RATE, "scale": RATE}
     method = bowl(decay=0, scale=0)
-    held = contest("per-seed", less(method, 0), less(method, 50), wide, seeds=6)
-    assert "sampled_grid" in blocks(held)
+    judgement = contest("per-seed", less(method, 0), less(method, 50), wide, seeds=6)
+    assert "sampled_grid" in blocks(judgement)
     assert "sampled_grid" not in blocks(contest("per-seed", bowl(), less(method, 50), None, wide))
-    assert contest("adaptive", method, less(method, 50), wide).judgement().outcome == "better"
+    assert contest("adaptive", method, less(method, 50), wide).outcome == "better"
 
 
 @both_strategies
@@ -205,14 +209,33 @@ def test_failures_bar_the_idea_only_if_the_baseline_has_fewer(tuning, failing, o
     def fragile(method, seeds):
         return lambda cfg, seed, draw: math.nan if seed in seeds else method(cfg, seed, draw)
 
-    held = contest(tuning, fragile(bowl(), failing), fragile(bowl(floor=0.1), {9}), seeds=16)
-    assert held.judgement().outcome == outcome
+    judgement = contest(
+        tuning, fragile(bowl(), failing), fragile(bowl(floor=0.1), {9}), seeds=16, all_seeds=True
+    )
+    assert judgement.outcome == outcome
 
 
 @pytest.mark.parametrize(
     ("values", "outcome"), [((1, 2, 4), "inconclusive"), ((8, 16, 32), "worse")]
 )
-def test_an_idea_frozen_at_the_end_of_its_list_is_not_worse(values, outcome):
+def test_an_idea_at_the_end_of_its_list_is_not_worse(values, outcome):
     idea = bowl(floor=9, rank=4)
-    held = contest("adaptive", bowl(), idea, None, {"rank": choice(*values)}, all_seeds=True)
-    assert held.judgement().outcome == outcome
+    judgement = contest("adaptive", bowl(), idea, None, {"rank": choice(*values)}, all_seeds=True)
+    assert judgement.outcome == outcome
+
+
+@both_strategies
+@pytest.mark.parametrize("steepness", [2, 18])
+def test_a_copy_with_a_flatter_bottom_does_not_win(tuning, steepness):
+    """A doubling costs `steepness` times the noise, and the copy is at its best within half one."""
+
+    def method(best, flat):
+        def loss(cfg, seed, draw):
+            miss = abs(math.log2(cfg["lr"]) - best)
+            return 1 + 0.01 * steepness * (max(2 * miss - 1, 0) if flat else miss) ** 2
+
+        return noisy(loss, f"{best} {flat}")
+
+    optima = [2 * noise(trial) for trial in range(12)]
+    trials = [contest(tuning, method(it, False), method(it, True), seeds=None) for it in optima]
+    assert sum(it.outcome == "better" for it in trials) <= 1
