@@ -8,9 +8,10 @@ Times are CPU seconds of one process, without its imports.
 import argparse
 import statistics
 import time
+from unittest import mock
 
 import fairtrial as ft
-from fairtrial.training.batched import planning, series
+from fairtrial.training.batched import check
 
 DESIGNS = {
     "2 seeds": ({"seeds": 2}, {}),
@@ -32,20 +33,16 @@ def seconds(track, space, **options):
 
 def share_of_checks():
     """The checks' time over the rest's, in the default trial on `tabular`."""
-    spent, originals = [], (planning.checked_layout, series.OutsideState)
+    spent, original = [], check.checked_layout
 
-    def timed(function):
-        def call(*arguments):
-            started = time.process_time()
-            result = function(*arguments)
-            spent.append(time.process_time() - started)
-            return result
+    def timed(*arguments):
+        started = time.process_time()
+        result = original(*arguments)
+        spent.append(time.process_time() - started)
+        return result
 
-        return call
-
-    planning.checked_layout, series.OutsideState = map(timed, originals)
-    total = seconds("tabular", {})
-    planning.checked_layout, series.OutsideState = originals
+    with mock.patch.object(check, "checked_layout", timed):
+        total = seconds("tabular", {})
     return sum(spent) / (total - sum(spent)), total
 
 

@@ -12,9 +12,9 @@ from torch import nn
 
 import fairtrial as ft
 from fairtrial.execution import dispatch, worker_count
-from fairtrial.execution.fingerprint.values import Fingerprint
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import set_up
+from fairtrial.training.fingerprint import Fingerprint
 
 FIXED = ft.Arm(space={"lr": 0.01, "width": ft.choice(8)})
 

@@ -9,8 +9,8 @@ from long_trials import scores
 
 import fairtrial as ft
 from fairtrial.experiment import plan as setup
-from fairtrial.training.batched import eligibility, planning, series
-from fairtrial.training.batched.planning import checked_layout
+from fairtrial.training.batched import check, eligibility, trainer
+from fairtrial.training.batched.check import checked_layout
 from fairtrial.training.batched.trainer import BatchedTrainer
 from fairtrial.training.device_memory import allocation_failure
 from fairtrial.training.loop import rehearsal
@@ -42,10 +42,10 @@ def gpu(monkeypatch):
         def loop(job, request, **how):
             return Loop(place(job, 1), request, **how)
 
-        monkeypatch.setattr(series, "BatchedTrainer", batch)
+        monkeypatch.setattr(trainer, "BatchedTrainer", batch)
         monkeypatch.setattr("fairtrial.training.loop.trainer.Loop", loop)
         monkeypatch.setattr(
-            planning, "checked_layout", lambda job, *it: checked_layout(on_cpu(job), *it)
+            check, "checked_layout", lambda job, *it: checked_layout(on_cpu(job), *it)
         )
         monkeypatch.setattr(
             rehearsal, "Loop", lambda job, *it, **how: Loop(on_cpu(job), *it, **how)

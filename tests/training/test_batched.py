@@ -2,11 +2,21 @@
 
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from engine_helpers import DYNAMICS, TABULAR, assert_agree, between, train, with_optimizer
+from engine_helpers import (
+    DYNAMICS,
+    TABULAR,
+    assert_agree,
+    between,
+    prepare,
+    train,
+    with_model,
+    with_optimizer,
+)
 from torch import nn, optim
 from torch.nn import functional
 
@@ -611,3 +621,113 @@ def test_probes_leave_the_run_untouched(engine):
 def test_probes_see_the_same_on_both_engines():
     probe = ft.Prediction("val", at_most=1, probe=meddle, every=4)
     assert_agree(between(nn.Tanh), predictions=[probe], probed=True)
+
+
+class Applies(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def applying(function):
+    return between(lambda: Applies(function))
+
+
+def writes_in_place(x):
+    total = torch.zeros_like(x)
+    total[:, :4] += x[:, 4:]
+    total.add_(x.relu_()).unsqueeze_(1)
+    with torch.no_grad():
+        scale = x.abs().mean() + torch.tensor([1.0, 2.0]).sum().item()
+    return total[:, 0] / scale
+
+
+def noisy_loss(run, batch):
+    noise = torch.randn(batch.x.shape, generator=run.rng("noise"))
+    outputs = run.model(batch.x + run.cfg["lr"] * noise)
+    run.log(spread=outputs.std(), acted=True)
+    return run.criterion(outputs, batch.y) + run.loss(batch)
+
+
+class Reversed(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x, sign):
+        return x.clone()
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.sign = inputs[1]
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return ctx.sign * gradient, None
+
+
+GAIN = {"now": 1.0}
+
+
+class Gained(nn.Module):
+    def __init__(self):
+        super().__init__()
+        GAIN["now"] = 1.0
+
+    def forward(self, x):
+        return x * GAIN["now"]
+
+
+def test_a_hook_that_steers_only_a_later_batch_is_followed():
+    def steer(run):
+        GAIN["now"] = 3.0 if run.cfg["lr"] > 0.005 else 1.0
+
+    arm = between(Gained).but(hooks=[ft.every(7, steer)])
+    ours, plain = (train(arm, it, rates=[0.002] * 16 + [0.008]) for it in ("auto", "loop"))
+    assert [it.engine for it in ours] == ["batched"] * 16 + ["loop"]
+    assert [it.test for it in ours] == pytest.approx([it.test for it in plain], rel=2e-4)
+
+
+def test_a_hook_may_keep_a_gradient():
+    def compare(run):
+        gradient = run.model.head.weight.grad
+        run.log(change=(gradient - run.state.get("kept", 0)).norm())
+        run.state["kept"] = gradient
+
+    assert_agree(ft.Arm(hooks=[ft.every(1, compare)]))
+
+
+def draws_between_masks(run):
+    if run.cfg["lr"] > 0.005:
+        torch.rand(3)
+
+
+def test_each_run_draws_the_masks_and_batches_that_it_would_alone():
+    layers = [
+        lambda: nn.Linear(10, 8),
+        nn.Dropout,
+        lambda: nn.Dropout(0.1),
+        lambda: nn.Linear(8, 1),
+    ]
+    arm = with_model(*layers).but(hooks=[ft.every(4, draws_between_masks)])
+    (batched, requests), (loop, _) = prepare(arm, "batched"), prepare(arm, "loop")
+    for rate, draw in [(0.002, 0), (0.008, 0), (0.003, 0), (0.003, 1)]:
+        pack = [replace(it, cfg={**it.cfg, "lr": rate}, draw=draw) for it in requests]
+        expected = [loop.train([request])[0].test for request in pack]
+        assert [record.test for record in batched.train(pack)] == pytest.approx(expected, rel=2e-4)
+
+
+@pytest.mark.parametrize(
+    "arm",
+    [
+        applying(writes_in_place),
+        applying(lambda x: Reversed.apply(x, -1)),
+        ft.Arm(loss=noisy_loss),
+        ft.Arm(loss=lambda run, batch: run.loss(batch) * (2 - run.progress)),
+    ],
+    ids=["writes in place", "own backward", "own noise and log", "a loss that changes"],
+)
+def test_unusual_passes_agree(arm):
+    assert_agree(arm)

@@ -19,11 +19,10 @@ from typing import Any
 
 import cloudpickle
 
-from fairtrial.execution.fingerprint.jobs import probes_of
-from fairtrial.execution.fingerprint.origins import is_library, library_stamp
-from fairtrial.execution.fingerprint.values import Fingerprint, Unreadable
 from fairtrial.execution.replies import Unshippable
-from fairtrial.training.backend import Backend, Job
+from fairtrial.training.backend import Backend, Job, probes_of
+from fairtrial.training.fingerprint import Fingerprint, Unreadable
+from fairtrial.training.inputs.libraries import is_library, library_stamp
 from fairtrial.training.inputs.states import file_state
 from fairtrial.training.numerics import apply_torch_settings, torch_settings
 

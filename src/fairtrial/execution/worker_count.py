@@ -5,9 +5,8 @@ from collections.abc import Mapping
 
 import psutil
 
-from fairtrial.execution.fingerprint.jobs import probes_of
-from fairtrial.execution.fingerprint.values import Fingerprint, Unreadable
-from fairtrial.training.backend import Backend, Job
+from fairtrial.training.backend import Backend, Job, probes_of
+from fairtrial.training.fingerprint import Fingerprint, Unreadable
 
 START_SECONDS = 5.0
 """What a worker spends on importing PyTorch."""

@@ -49,7 +49,7 @@ def runs_after_a_win(setup: Setup) -> int:
     is_shifted = setup.strategy.name == "per-seed" and bool(tuned_keys(setup.spaces["idea"]))
     if setup.track is None:
         return 2 + has_own * (1 + has_off) + 2 * is_shifted
-    return 2 * (setup.jobs["idea"].seeds_at_once > 1) + has_own + has_off
+    return 2 * (setup.jobs["idea"].seeds_at_once != 1) + has_own + has_off
 
 
 class Controls:

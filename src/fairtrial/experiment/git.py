@@ -1,6 +1,6 @@
 """The git commit that a result came from."""
 
-from fairtrial.execution.fingerprint.git_tree import git
+from fairtrial.execution.git_tree import git
 
 
 def git_commit() -> str | None:

@@ -173,3 +173,7 @@ class Backend(ABC):
 
 def fields_except(owner: Any, left_out: Sequence[str]) -> list[tuple[str, object]]:
     return [(it.name, getattr(owner, it.name)) for it in fields(owner) if it.name not in left_out]
+
+
+def probes_of(job: Job) -> list[tuple[object, float | None]]:
+    return [(each.probe, each.every) for each in job.predictions if each.probe]

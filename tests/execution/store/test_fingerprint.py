@@ -10,10 +10,10 @@ import pytest
 
 import fairtrial as ft
 from fairtrial.core.records import RunRequest
-from fairtrial.execution.fingerprint import origins
-from fairtrial.execution.fingerprint.values import Fingerprint, Unreadable
 from fairtrial.execution.store.keys import ArmKeys
 from fairtrial.training.backend import Job, Placement
+from fairtrial.training.fingerprint import Fingerprint, Unreadable
+from fairtrial.training.inputs import libraries
 
 # In each, N stands for the number that is edited. Other files follow "# name" lines.
 CODE = {
@@ -107,7 +107,7 @@ def test_comments_and_other_code_make_no_difference():
 def test_another_process_finds_the_same_digests():
     sources = [written(text, 1) for text in CODE.values() if "\n# " not in text]
     code = (
-        "from fairtrial.execution.fingerprint.values import Fingerprint\n"
+        "from fairtrial.training.fingerprint import Fingerprint\n"
         f"for source in {sources!r}:\n"
         "    exec(source, space := {'__name__': '__main__'})\n"
         "    print(Fingerprint().of(space['train']))"
@@ -143,7 +143,7 @@ def test_an_upgrade_retires_runs_only_if_it_changes_training(monkeypatch):
     arm = ft.Arm(train=lambda cfg, seed: ft.log(1, 2).centre)
     before = key(arm)
     monkeypatch.setattr(
-        origins, "_stamp", lambda top, real=origins._stamp: real(top)[top == "fairtrial" :]
+        libraries, "_stamp", lambda top, real=libraries._stamp: real(top)[top == "fairtrial" :]
     )
     assert key(arm) == before
     monkeypatch.setattr("fairtrial.execution.store.keys.TRAINING_VERSION", 0)
@@ -154,5 +154,5 @@ def test_a_package_installed_with_pip_target_is_a_library(tmp_path):
     for name in ("installed/__init__.py", "mine.py", "installed-1.dist-info/RECORD"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text("installed/__init__.py,sha256=a,1\n")
-    assert origins.is_library_path(str(tmp_path / "installed/__init__.py"))
-    assert not origins.is_library_path(str(tmp_path / "mine.py"))
+    assert libraries.is_library_path(str(tmp_path / "installed/__init__.py"))
+    assert not libraries.is_library_path(str(tmp_path / "mine.py"))

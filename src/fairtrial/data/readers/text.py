@@ -6,6 +6,8 @@ import os
 import re
 import zlib
 
+import chardet
+
 from fairtrial.core.errors import InputError
 
 MAX_BYTES = 256 * 2**20
@@ -31,13 +33,6 @@ _SIGNATURES = {
     b"SQLite format 3": "a SQLite database",
     **{bytes([0x80, version]): "a pickle, which is never loaded" for version in range(2, 6)},
 }
-_BINARY = re.compile("[\x00-\x06\x0e-\x19]")
-_MISREAD_BOM = ("\xef\xbb\xbf", "\xff\xfe", "\xfe\xff", "\ufffe")
-# chardet sees ASCII text as a run of one letter. Otherwise it takes a header that starts with "BM"
-# for a bitmap and color codes for binary data, and swaps the bytes of digits in UTF-16.
-_ASCII_AS_LETTER = bytes(
-    ord("a") if code < 128 and not _BINARY.match(chr(code)) else code for code in range(256)
-)
 
 
 def read_text(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> str:
@@ -69,45 +64,31 @@ def read_bytes(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> b
 
 
 def decode(data: bytes, name: str, given: str | None = None) -> tuple[str, list[str]]:
-    """Return the text, and a note that names the encoding if it is not UTF-8.
-
-    The encoding is detected, unless it is `given`.
-    """
+    """Return the text, and a note that names the encoding if it is not UTF-8."""
     for signature, kind in _SIGNATURES.items():
         if data.startswith(signature):
             raise InputError(f"{name} is not text: it is {kind}.")
-    encoding = given or _encoding(data)
+    encoding = (
+        given
+        or chardet.detect(
+            data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1, prefer_superset=True
+        )["encoding"]
+    )
+    if encoding is None:
+        raise InputError(
+            f"{name} is not text: it holds binary data. If it is text, give its --encoding."
+        )
     try:
-        text = data.decode(encoding) if encoding else None
+        text = data.decode(encoding)
     except LookupError:
         raise InputError(f"{encoding!r} is not a text encoding that Python knows.") from None
     except UnicodeDecodeError as error:
-        problem = (
-            f"is not {encoding}: it fails" if given else f"starts as {encoding}, but is damaged"
-        )
-        raise InputError(f"{name} {problem} at byte {error.start}.") from None
-    if text is None or _BINARY.search(text):
-        raise InputError(f"{name} is not text: it holds binary data, or is damaged.")
-    if text.startswith(_MISREAD_BOM):  # chardet ignores a mark that the rest does not fit
-        raise InputError(f"{name} starts with a byte-order mark, but its text is damaged.")
+        raise InputError(
+            f"{name} is not {encoding}, or is damaged at byte {error.start}."
+        ) from None
     # Concatenated files keep their byte-order marks, and old DOS tools end a file with Ctrl-Z.
-    text = text.replace("\ufeff", "").rstrip("\x1a")
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub(r"\r\r?\n|\r", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
     return text, [] if encoding.upper().startswith("UTF-8") else [f"{name} is read as {encoding}."]
-
-
-def _encoding(data: bytes) -> str:
-    """The encoding's name, or "" for binary data."""
-    if data.isascii() and b"\0" not in data:  # saves loading chardet's models, about 0.15 s
-        return "UTF-8"
-    import chardet
-
-    # chardet needs five characters to recognize UTF-16.
-    sample = data.translate(_ASCII_AS_LETTER) * (5 if len(data) < 10 else 1)
-    found = chardet.detect(
-        sample, include_encodings=_ENCODINGS, max_bytes=len(sample), prefer_superset=True
-    )
-    return (found["encoding"] or "").replace("utf", "UTF")
 
 
 def _read_within(file: io.BufferedIOBase, max_bytes: int, name: str) -> bytes:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fairtrial.core.errors import InputError
-from fairtrial.execution.fingerprint.git_tree import tracked_files, tree_root
+from fairtrial.execution.git_tree import tracked_files, tree_root
 from fairtrial.training.backend import Backend
 from fairtrial.training.inputs.states import (
     CHANGED,

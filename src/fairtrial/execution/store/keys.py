@@ -5,10 +5,9 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from fairtrial.core.records import RunRequest
-from fairtrial.execution.fingerprint.jobs import probes_of
-from fairtrial.execution.fingerprint.origins import library_stamp
-from fairtrial.execution.fingerprint.values import Fingerprint, Unreadable
-from fairtrial.training.backend import Job, Placement
+from fairtrial.training.backend import Job, Placement, probes_of
+from fairtrial.training.fingerprint import Fingerprint, Unreadable
+from fairtrial.training.inputs.libraries import library_stamp
 from fairtrial.training.numerics import torch_settings
 from fairtrial.training.registry import make_backend
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from fairtrial.core.errors import InputError
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.execution.codec import decode, encode
-from fairtrial.execution.fingerprint.values import Unreadable
 from fairtrial.execution.interface import Identity
 from fairtrial.execution.store.database import Database, Row, new_id, storable
 from fairtrial.execution.store.inputs import ArmInputs, describe
 from fairtrial.execution.store.keys import ArmKeys, Key, digest
 from fairtrial.execution.store.locks import Locks
 from fairtrial.training.backend import Backend, Job
+from fairtrial.training.fingerprint import Unreadable
 from fairtrial.training.inputs.states import CHANGED, Inputs, without_code
 from fairtrial.training.inputs.watch import READ_AT_IMPORT, Watched, watching
 from fairtrial.training.registry import make_backend

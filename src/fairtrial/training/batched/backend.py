@@ -6,7 +6,6 @@ The modules that use PyTorch's private names are imported only when a run is to 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import torch
 
@@ -15,9 +14,13 @@ from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.core.space import continuous_ranges
 from fairtrial.data.problem_cache import problem_for
 from fairtrial.training.backend import Job, Placement
-from fairtrial.training.batched.eligibility import batch_width, require_plain
-from fairtrial.training.batched.layout import Layout
-from fairtrial.training.batched.refusal import Unbatchable
+from fairtrial.training.batched.eligibility import (
+    BatchLayout,
+    Unbatchable,
+    batch_width,
+    refusing_on_error,
+    require_plain,
+)
 from fairtrial.training.conditions import training_conditions
 from fairtrial.training.device_memory import watching_memory
 from fairtrial.training.inputs.watch import notes_inputs
@@ -25,17 +28,14 @@ from fairtrial.training.loop.backend import TrackBackend
 from fairtrial.training.loop.rehearsal import Rehearsal, rehearse
 from fairtrial.training.loop.trainer import train_on_loop
 
-if TYPE_CHECKING:
-    from fairtrial.training.batched.series import BatchSeries
-
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     """How a run trains. It is decided once for the trial, and sent to workers."""
 
     threads: int
     peak_memory_bytes: int | None
-    layout: Layout | None = None
+    layout: BatchLayout | None = None
     """None for the loop."""
     reason: str | None = None
     """Why the run is not batched."""
@@ -45,9 +45,8 @@ class AutoBackend(TrackBackend):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._rehearsals: dict[str, Rehearsal] = {}
-        self._layouts: dict[tuple[str, bool], Layout | str] = {}
+        self._layouts: dict[tuple[str, bool], BatchLayout | str] = {}
         """For each kind of run, with and without probes: its layout, or why it has none."""
-        self._series: dict[str, BatchSeries] = {}
 
     def pack(self, requests: Sequence[RunRequest]) -> list[list[RunRequest]]:
         packs: list[list[RunRequest]] = []
@@ -69,26 +68,26 @@ class AutoBackend(TrackBackend):
             return Placement(threads=plan.threads)
         return Placement(layout.width, layout.slot(request), layout.stepping, plan.threads)
 
-    def plan(self, request: RunRequest) -> Plan:
+    def plan(self, request: RunRequest) -> RunPlan:
         kind = self._kind(request)
         if kind not in self._rehearsals:
             self._rehearsals[kind] = self.rehearse_with(_rehearse, request)
         rehearsal = self._rehearsals[kind]
-        plan = Plan(min(rehearsal.threads, self.most_threads), rehearsal.peak_memory_bytes)
+        plan = RunPlan(min(rehearsal.threads, self.most_threads), rehearsal.peak_memory_bytes)
         if request.alone or not self.batches:
             return plan
         if (kind, request.probed) not in self._layouts:
             self._layouts[kind, request.probed] = self.rehearse_with(_layout, request, rehearsal)
-        if isinstance(found := self._layouts[kind, request.probed], Layout):
+        if isinstance(found := self._layouts[kind, request.probed], BatchLayout):
             return replace(plan, layout=found)
         self._insist(found)
         return replace(plan, reason=found)
 
-    def keeps_checkpoint(self, plan: Plan) -> bool:
+    def keeps_checkpoint(self, plan: RunPlan) -> bool:
         return plan.layout is None
 
     @notes_inputs
-    def train(self, pack: Sequence[RunRequest], plan: Plan | None = None) -> list[RunRecord]:
+    def train(self, pack: Sequence[RunRequest], plan: RunPlan | None = None) -> list[RunRecord]:
         plan = plan or self.plan(pack[0])
         with training_conditions(threads=plan.threads):
             if plan.layout is not None:
@@ -101,14 +100,14 @@ class AutoBackend(TrackBackend):
         self._insist(plan.reason)
         return records
 
-    def _in_batch(self, pack: Sequence[RunRequest], layout: Layout) -> list[RunRecord]:
-        from fairtrial.training.batched.series import BatchSeries
+    def _in_batch(self, pack: Sequence[RunRequest], layout: BatchLayout) -> list[RunRecord]:
+        from fairtrial.training.batched.trainer import BatchedTrainer
 
-        if (kind := self._kind(pack[0])) not in self._series:
-            self._series[kind] = BatchSeries(self._job)
-        return self._series[kind].train(pack, layout)
+        slots = {layout.slot(request): request for request in pack}
+        with watching_memory(self._job.device, layout.width), refusing_on_error():
+            return BatchedTrainer(self._job, slots, layout).run()
 
-    def _on_loop(self, request: RunRequest, plan: Plan) -> RunRecord:
+    def _on_loop(self, request: RunRequest, plan: RunPlan) -> RunRecord:
         with watching_memory(self._job.device, 1), user_code(self._job.where(request)):
             record = train_on_loop(self._job, request)
         return replace(
@@ -132,13 +131,13 @@ def _rehearse(job: Job, request: RunRequest) -> Rehearsal:
         return rehearse(job, request)
 
 
-def _layout(job: Job, request: RunRequest, rehearsal: Rehearsal) -> Layout | str:
+def _layout(job: Job, request: RunRequest, rehearsal: Rehearsal) -> BatchLayout | str:
     assert job.track is not None
     try:
         require_plain(job, problem_for(job.track, request.seed), rehearsal)
         width = batch_width(job, rehearsal.peak_memory_bytes)
         try:
-            from fairtrial.training.batched.planning import CHECK_WIDTH, checked_layout
+            from fairtrial.training.batched.check import CHECK_WIDTH, checked_layout
         except (ImportError, AttributeError, KeyError) as error:
             missing = getattr(error, "name_from", None) or getattr(error, "name", None)
             return f"batching needs a part of PyTorch that {torch.__version__} lacks ({missing})"

@@ -4,7 +4,7 @@ Its handling of nested arguments costs more than a small model's forward pass, a
 stacked tensors from code that could use them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -39,35 +39,13 @@ class Mapped:
         """Inside vmap, CUDA's dropout draws its mask in another way than it does alone."""
         return internals.temporarily_clear_interpreter_stack()
 
-    def call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Enters vmap again for one call, on tensors that an earlier visit left."""
-        level = internals.enter_vmap(self.width, "same")
-        # Where vmap has no rule it takes each run in turn, which beats a loop in Python.
-        internals.warn_of_vmap_fallback(False)
-        try:
-            if level != self.level:
-                raise RuntimeError("vmap is entered at another level than before")
-            return func(*args, **kwargs)
-        finally:
-            internals.warn_of_vmap_fallback(True)
-            internals.leave_vmap()
-
     def is_innermost(self) -> bool:
         """False inside a transform of the user's own, such as `torch.func.grad`."""
         return internals.current_level() == self.level
 
 
-def plain_stack(tensor: Tensor) -> Tensor | None:
-    """What a mapped tensor wraps, if that has a row for each run."""
-    return internals.get_unwrapped(tensor) if internals.batch_dim_of(tensor) == 0 else None
-
-
 def unwrapped(tensor: Tensor) -> Tensor:
     return internals.get_unwrapped(tensor) if internals.is_batched(tensor) else tensor
-
-
-def is_mapped(tensor: Tensor) -> bool:
-    return internals.is_wrapped(tensor)
 
 
 @contextmanager

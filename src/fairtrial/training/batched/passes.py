@@ -1,8 +1,7 @@
 """The forward and backward pass of all the runs in a batch."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,18 +10,47 @@ from fairtrial.core.space import continuous_ranges
 from fairtrial.data.batches import Batch
 from fairtrial.training.backend import Job
 from fairtrial.training.batched import detections
-from fairtrial.training.batched.draws import Draws
-from fairtrial.training.batched.joint_run import JointRun, Logged
-from fairtrial.training.batched.mapping import mapped_over
-from fairtrial.training.batched.noise import Noise
-from fairtrial.training.batched.per_run_floats import as_setting
+from fairtrial.training.batched.eligibility import Tripwire, Unbatchable
+from fairtrial.training.batched.mapping import Mapped, mapped_over
+from fairtrial.training.batched.randomness import Draws, Noise
 from fairtrial.training.batched.stack import Gradients, Slots, Stack
-from fairtrial.training.batched.substitutes import Substitutes
+from fairtrial.training.batched.substitutes import Substitutes, as_setting
 from fairtrial.training.loop.meters import GradientMeter
 from fairtrial.training.loop.run import Run
 
-if TYPE_CHECKING:
-    from fairtrial.training.batched.replay.tape import Tape
+Logged = list[tuple[str, Tensor]]
+
+
+class JointRun(Run):
+    """What an arm's `loss` sees under vmap: one run that stands for all."""
+
+    def __init__(self, runs: Sequence[Run], slots: Slots, substitutes: Substitutes) -> None:
+        vars(self).update(vars(runs[0]))
+        self._runs, self._slots, self._substitutes = runs, slots, substitutes
+        self._first_loss = torch.empty(0)  # so that the first step is like any other
+        vars(self)["state"] = Tripwire("its loss uses run.state")
+        self.optimizer = Tripwire("its loss uses run.optimizer")
+        self.entries: Logged = []
+        """What was logged in this step."""
+
+    def __hash__(self) -> int:
+        raise Unbatchable("its loss uses the run as a key, and in a batch one run stands for all")
+
+    def rng(self, name: str) -> torch.Generator:
+        return self._substitutes.draws.token(name)
+
+    def take(self, n: int | None = None, source: str = "train", *, exact: bool = False) -> Batch:
+        if source == "train":
+            raise Unbatchable("its loss takes more training data")
+        with self._substitutes.suspended():
+            batches = [run.take(n, source, exact=exact) for run in self._runs]
+        stacks = map(self._slots.stack, zip(*batches, strict=True))
+        return Batch(*map(self._substitutes.mapped.each, stacks))
+
+    def log(self, **values: Any) -> None:
+        for key, value in values.items():
+            tensor = value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.double)
+            self.entries.append((key, tensor.detach().reshape(())))
 
 
 class Step(NamedTuple):
@@ -47,53 +75,37 @@ class Passes:
         self._joint = JointRun(runs, slots, self.substitutes)
         # To a loss, a value from a `log` range is a tensor, since each run has its own.
         space = job.arm.space or {} if self._has_own_loss else {}
-        self._ranged = list(continuous_ranges(space))
-        self.held = stack.tensors + [
-            torch.tensor(slots.spread([run.cfg[key] for run in runs]), device=job.device)
-            for key in self._ranged
-        ]
-        """What a pass reads, besides its batch."""
-        self.trainable = stack.trainable
-        self._rows_seen = 0
+        self._ranged = {
+            key: torch.tensor(slots.spread([run.cfg[key] for run in runs]), device=job.device)
+            for key in continuous_ranges(space)
+        }
 
     def step(self, batch: Batch) -> Step:
-        with self.mapping(Batch(batch.x.contiguous(), batch.y.contiguous())) as inputs:
-            stacked = self.stacked(self.forward(inputs, self.substitutes))
-        return self.backward(*stacked)
-
-    @contextmanager
-    def mapping(self, batch: Batch, tape: "Tape | None" = None) -> Iterator[list[Tensor]]:
         with mapped_over(self._width) as mapped:
-            self.substitutes.mapped, self.substitutes.tape = mapped, tape
-            yield [mapped.each(tensor) for tensor in (*self.held, *batch)]
-
-    def forward(
-        self, inputs: Sequence[Tensor], *modes: AbstractContextManager[object]
-    ) -> tuple[Tensor, Logged]:
-        """Runs the user's code once, on tensors that stand for `held` and the batch."""
-        joint, count = self._joint, len(self._stack.tensors)
-        ranged = dict(zip(self._ranged, map(as_setting, inputs[count:-2]), strict=True))
-        joint.entries, joint.cfg = [], {**self._first.cfg, **ranged}
-        meter = GradientMeter(joint.model, backward=False) if self._has_own_loss else None
-        attributes = dict(vars(joint))
-        with self._stack.lent(inputs[:count]), ExitStack() as entered:
-            for mode in modes:
-                entered.enter_context(mode)
-            loss = joint.loss((inputs[-2], inputs[-1]))
-        if meter:
-            meter.close()
-            detections.require_same_attributes(attributes, joint, allow_new=False)
-            self._rows_seen = meter.count
-        return loss, joint.entries
-
-    def stacked(self, results: tuple[Tensor, Logged]) -> tuple[Tensor, Logged]:
-        stacked = self.substitutes.mapped.stacked
-        return stacked(results[0]), [(key, stacked(value)) for key, value in results[1]]
-
-    def backward(self, losses: Tensor, logged: Logged) -> Step:
-        trainable = [self._stack.tensors[index] for index in self.trainable]
+            self.substitutes.mapped = mapped
+            loss, rows_seen = self._forward(mapped, batch)
+            losses = mapped.stacked(loss)
+            logged = [(key, mapped.stacked(value)) for key, value in self._joint.entries]
+        stack = self._stack
+        trainable = [stack.tensors[index] for index in stack.trainable]
         found = torch.autograd.grad(losses, trainable, torch.ones_like(losses), allow_unused=True)
         # Fused Adam misreads a transposed gradient.
         gradients = [None if each is None else each.contiguous() for each in found]
-        by_index = dict(zip(self.trainable, gradients, strict=True))
-        return Step(losses.detach(), by_index, logged, self._rows_seen)
+        by_index = dict(zip(stack.trainable, gradients, strict=True))
+        return Step(losses.detach(), by_index, logged, rows_seen)
+
+    def _forward(self, mapped: Mapped, batch: Batch) -> tuple[Tensor, int]:
+        """Run the user's code once, on tensors that stand for every run's."""
+        joint = self._joint
+        ranged = {key: as_setting(mapped.each(values)) for key, values in self._ranged.items()}
+        joint.entries, joint.cfg = [], {**self._first.cfg, **ranged}
+        meter = GradientMeter(joint.model, backward=False) if self._has_own_loss else None
+        attributes = dict(vars(joint))
+        x, y = (mapped.each(part.contiguous()) for part in batch)
+        with self._stack.lent([*map(mapped.each, self._stack.tensors)]), self.substitutes:
+            loss = joint.loss((x, y))
+        if meter is None:
+            return loss, 0
+        meter.close()
+        detections.require_same_attributes(attributes, joint, allow_new=False)
+        return loss, meter.count

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fairtrial.training.batched import torch_internals as internals
-from fairtrial.training.batched.refusal import Unbatchable
+from fairtrial.training.batched.eligibility import Unbatchable
 
 T = TypeVar("T")
 Gradients = Mapping[int, Tensor | None]
@@ -83,7 +83,7 @@ class Stack:
 
     def share_gradients(self, gradients: Gradients) -> None:
         for index, gradient in gradients.items():
-            # A copy, since the user may keep a gradient, and a replay would overwrite it.
+            # A copy, since autograd may give two parameters one tensor, which code may change.
             rows = None if gradient is None else gradient.clone().unbind()
             for tensors, slot in zip(self.own, self._slots.used, strict=True):
                 tensors[index].grad = None if rows is None else rows[slot]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,16 +12,40 @@ from torch.overrides import TorchFunctionMode
 
 from fairtrial.data.batches import tensors_in
 from fairtrial.training.batched import torch_internals as internals
-from fairtrial.training.batched.draws import Draw, Draws, Form, Mask, Numbers
+from fairtrial.training.batched.eligibility import Unbatchable, refusal_for
+from fairtrial.training.batched.layers import CELLS, attend, linear, opened, recur
 from fairtrial.training.batched.mapping import Mapped, unwrapped
-from fairtrial.training.batched.per_run_floats import ARITHMETIC, calculate, is_setting
-from fairtrial.training.batched.refusal import Unbatchable, refusal_for
-from fairtrial.training.batched.rules.attention import attend, opened
-from fairtrial.training.batched.rules.linear import linear
-from fairtrial.training.batched.rules.recurrent import CELLS, recur
+from fairtrial.training.batched.randomness import Draws, Form
 
-if TYPE_CHECKING:
-    from fairtrial.training.batched.replay.tape import Tape
+# A float never changes in place: `lr *= 2` makes a new one, and leaves the old as it was.
+ARITHMETIC = {
+    spelled % name: meant % name
+    for name in ("abs", "add", "sub", "mul", "div", "truediv", "pow", "neg")
+    for spelled, meant in [
+        ("%s", "%s"),
+        ("%s_", "%s"),
+        ("__%s__", "__%s__"),
+        ("__i%s__", "__%s__"),
+        ("__r%s__", "__r%s__"),
+    ]
+}
+
+
+def as_setting(number: Tensor) -> Tensor:
+    """Mark a tensor as standing for a float that differs between runs."""
+    vars(number)["_is_setting"] = True
+    return number
+
+
+def is_setting(value: object) -> bool:
+    return hasattr(value, "_is_setting")
+
+
+def calculate(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    result = getattr(Tensor, ARITHMETIC[func.__name__])(*args, **kwargs)
+    is_float = all(is_setting(each) or not isinstance(each, Tensor) for each in args)
+    return as_setting(result) if is_float and isinstance(result, Tensor) else result
+
 
 _DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
 _DRAWS = (torch.rand, torch.randn, torch.randint, torch.randperm)
@@ -34,8 +58,6 @@ _DRAWS_LIKE = (torch.rand_like, torch.randn_like)
 class Substitutes(TorchFunctionMode):
     mapped: Mapped
     """Set for each step."""
-    tape: "Tape | None"
-    """Set for a step that is being recorded."""
 
     def __init__(self, draws: Draws, device_type: str, own: Iterable[Tensor]) -> None:
         """`own` are the runs' own parameters, which lag behind the stack and get no gradient."""
@@ -133,19 +155,18 @@ class Substitutes(TorchFunctionMode):
             return input
         if not 0 <= p <= 1:
             return func(input, p)  # which says what is wrong
-        mask = self._drawn(Mask(func, Form.of(input), p))
+        mask = self._drawn(self.draws.dropout_factors, func, Form.of(input), p)
         return input.mul_(mask) if inplace else input * mask
 
     def _draw_like(self, func: Any, input: Tensor, **kwargs: Any) -> Tensor:
         return self._draw(func, Form.of(input), **kwargs)
 
     def _draw(self, func: Any, *args: Any, **kwargs: Any) -> Tensor:
-        return self._drawn(Numbers(func, args, kwargs))
+        return self._drawn(self.draws.numbers, func, args, kwargs)
 
-    def _drawn(self, draw: Draw) -> Tensor:
-        fill = partial(self.draws.stacked, draw)
+    def _drawn(self, draw: Callable[..., Tensor], *args: Any) -> Tensor:
         with self.mapped.outside():
-            numbers = self.tape.draw(draw, fill) if self.tape else fill()
+            numbers = draw(*args)
         return self.mapped.each(numbers)
 
 

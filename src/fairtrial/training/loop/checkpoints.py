@@ -20,6 +20,7 @@ from fairtrial.data.text import TextSplit
 from fairtrial.data.track import Track
 from fairtrial.training.backend import Job
 from fairtrial.training.checkpoint_folder import CHECKPOINT_FOLDER
+from fairtrial.training.fingerprint import Unreadable
 from fairtrial.training.loop.evaluation import digest_of
 from fairtrial.training.loop.meters import BackwardMeter, GradientMeter, UpdateMeter
 from fairtrial.training.loop.snapshot import Snapshot, Unsaveable
@@ -32,7 +33,7 @@ INTERVAL_SECONDS = 10.0
 TRAINING_PER_SAVE = 50
 """A run trains for this many times as long as its last save took, so saving costs under 2%."""
 
-_FORMAT = 1
+_FORMAT = 2
 _UNCHANGING = (Job, Track, Problem, Objective, TensorSplit, TextSplit)
 _METERS = (BackwardMeter, GradientMeter, UpdateMeter)
 
@@ -138,7 +139,9 @@ def _set_generator_states(states: dict[str, Any]) -> None:
 
 def _warn(loop: "Loop", what: str, error: Exception) -> None:
     cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
-    reason = f"it holds {error}" if isinstance(error, Unsaveable) else f"of {cause}"
+    reason = str(error) if isinstance(error, Unreadable) else f"of {cause}"
+    if isinstance(error, Unsaveable):
+        reason = f"it holds {error}"
     role = loop.training.job.role
     warnings.warn(f"A run of the {role} arm {what}, because {reason}.", stacklevel=1)
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from fairtrial.training.fingerprint import Unreadable
 from fairtrial.training.loop.evaluation import paused_for_evaluation, predictions
 from fairtrial.training.loop.state import Training
-from fairtrial.training.outside_state import Reach
+from fairtrial.training.outside_state import OutsideState
 
 # Code that mentions one of these may replace weights that are NaN.
 _REPAIRS = frozenset(
@@ -43,16 +44,22 @@ class DivergenceWatch:
 
     def _may_repair(self, broken: Sequence[Tensor]) -> bool:
         training, arm = self._training, self._training.job.arm
-        on_run = [it for key, it in vars(training.run).items() if key[0] != "_" and key != "model"]
-        roots = [arm.step, arm.loss, *training.schedulers, *on_run]
-        reach = Reach(("", each) for each in roots)
-        if any(names & _REPAIRS for names in reach.names):
+        on_run = {
+            name: value
+            for name, value in vars(training.run).items()
+            if not name.startswith("_") and name != "model"
+        }
+        code = {"step": arm.step, "loss": arm.loss, "schedulers": training.schedulers}
+        try:
+            reached = OutsideState(on_run | code)
+        except Unreadable:
             return True
-        shapes, own = {it.shape for it in broken}, {id(it) for it in training.model.parameters()}
-        return any(
-            isinstance(it, Tensor) and id(it) not in own and it.shape in shapes and _is_backup(it)
-            for _, it in reach.objects
-        )
+        if any(names & _REPAIRS for names in reached.names):
+            return True
+        shapes = {param.shape for param in broken}
+        own = {id(param) for param in training.model.parameters()}
+        tensors = (each for each in reached.objects if isinstance(each, Tensor))
+        return any(id(t) not in own and t.shape in shapes and _is_backup(t) for t in tensors)
 
 
 def _is_backup(tensor: Tensor) -> bool:

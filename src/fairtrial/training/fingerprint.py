@@ -5,6 +5,7 @@ Line numbers, comments and the place of a file are left out.
 """
 
 import copyreg
+import dis
 import hashlib
 import io
 import os
@@ -13,8 +14,10 @@ import sys
 import threading
 import weakref
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import suppress
+from copy import copy
+from functools import lru_cache
 from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import PurePath
@@ -28,12 +31,11 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from fairtrial.execution.fingerprint import bytecode
-from fairtrial.execution.fingerprint.origins import is_library, library_stamp, source_stamp
+from fairtrial.training.inputs.libraries import is_library, library_stamp, source_stamp
 from fairtrial.training.inputs.states import file_state
 
 _PLAIN = {type(None), bool, int, float, complex, bytes, type(...), type(NotImplemented)}
@@ -53,6 +55,8 @@ _CODE_PARTS = (
     *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars"),
     *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_exceptiontable"),
 )
+_READS_A_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_REACHES_ANY_GLOBAL = {"globals", "eval", "exec"}
 
 
 class Unreadable(Exception):
@@ -60,6 +64,8 @@ class Unreadable(Exception):
 
 
 class Fingerprint:
+    """Walks objects and hashes them. A subclass may leave some out, or note what it meets."""
+
     def __init__(self) -> None:
         self.imported: dict[str, ModuleType] = {}
         """The user's modules that functions import only when they are called."""
@@ -76,11 +82,16 @@ class Fingerprint:
         """Whether a function under `functools.cache` was reached. Its values cannot be read."""
         return bool(self._caches)
 
-    def fresh(self) -> "Fingerprint":
+    def fresh(self) -> Self:
         """A new hash, which reports the modules and caches that it reaches to this one."""
-        other = Fingerprint()
-        other.imported, other.modules, other._caches = self.imported, self.modules, self._caches
+        other = copy(self)
+        other._hash, other._seen, other._count = hashlib.sha256(), {}, 0
         return other
+
+    @property
+    def objects(self) -> list[object]:
+        """Every object met so far that has an identity, in order."""
+        return [value for _, value in self._seen.values()]
 
     def of(self, *values: object) -> str:
         try:
@@ -118,6 +129,9 @@ class Fingerprint:
         for value in values:
             self._add(value)
         self._put("end")
+
+    def _add_variable(self, name: str, value: object) -> None:
+        self._add(value)
 
     def _add_text(self, text: str) -> None:
         # pydantic refers to a class by its name and its address.
@@ -214,7 +228,7 @@ class Fingerprint:
         if owner is None:
             self._add_home(method.__module__)
         elif not _is_global_generator(owner):
-            self._add(owner)
+            self._add_variable("self", owner)
 
     def _add_function(self, function: Any) -> None:
         if getattr(function, "hooked", False) and hasattr(function, "__wrapped__"):
@@ -236,16 +250,22 @@ class Fingerprint:
             if not space["__name__"].startswith("fairtrial."):  # whose lines move in any upgrade
                 self._put(code.co_firstlineno)
         else:
-            self.modules.add(space.get("__name__", ""))
-            if bytecode.imports_by_name(code):
-                raise Unreadable(f"{function.__name__} imports modules by names that it computes")
-            self._add(code)
-            self._add_namespace(space, bytecode.globals_read(code))
-            for name, taken in bytecode.imports(code):
-                self._add_import(resolve_name(name, space.get("__package__")), taken)
-        for cell in function.__closure__ or ():
-            self._add_all("cell", _contents(cell))
+            self._add_users_code(code, space)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            self._put("cell")
+            for value in _contents(cell):
+                self._add_variable(name, value)
+            self._put("end")
         self._add((function.__defaults__, function.__kwdefaults__, vars(function)))
+
+    def _add_users_code(self, code: CodeType, space: dict[str, Any]) -> None:
+        self.modules.add(space.get("__name__", ""))
+        if _imports_by_name(code):
+            raise Unreadable(f"{code.co_name} imports modules by names that it computes")
+        self._add(code)
+        self._add_namespace(space, _globals_read(code))
+        for name, taken in _imports(code):
+            self._add_import(resolve_name(name, space.get("__package__")), taken)
 
     def _add_namespace(self, space: Mapping[str, object], names: list[str] | None = None) -> None:
         for name in sorted(set(space) - _BOOKKEEPING) if names is None else names:
@@ -253,7 +273,7 @@ class Fingerprint:
                 self._put(space.get(name))
             elif name in space:
                 self._put(name)
-                self._add(space[name])
+                self._add_variable(name, space[name])
         self._put("end")
 
     def _add_import(self, name: str, taken: tuple[str, ...]) -> None:
@@ -323,3 +343,38 @@ def _is_output(value: object) -> bool:
     if not isinstance(value, io.IOBase):
         return False
     return value.closed or value in (sys.stdout, sys.stderr) or not value.readable()
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """The code itself, and that of the functions and comprehensions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+@lru_cache(maxsize=4096)
+def _globals_read(code: CodeType) -> list[str] | None:
+    """The names that the code reads, or None if it may read any."""
+    steps = (step for each in nested_code(code) for step in dis.get_instructions(each))
+    names = {step.argval for step in steps if step.opname in _READS_A_GLOBAL}
+    finds_its_module = "__name__" in names and any(
+        "modules" in it.co_names for it in nested_code(code)
+    )
+    return None if finds_its_module or names & _REACHES_ANY_GLOBAL else sorted(names)
+
+
+@lru_cache(maxsize=4096)
+def _imports(code: CodeType) -> list[tuple[str, tuple[str, ...]]]:
+    """Each import statement's module, with its leading dots, and the names taken from it."""
+    found = []
+    for each in nested_code(code):
+        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
+        for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
+                found.append(("." * level.argval + step.argval, names.argval or ()))
+    return found
+
+
+def _imports_by_name(code: CodeType) -> bool:
+    return any({"import_module", "__import__"} & set(each.co_names) for each in nested_code(code))

@@ -1,4 +1,4 @@
-"""The general check: a whole run in a batch is compared, step by step, with the same on the loop.
+"""Before an arm is batched, one whole run in a batch is compared with the same run on the loop.
 
 Left alone, the two would drift apart as rounding grows. So after each comparison the batched run
 is given the loop's weights. A difference is then one step's rounding, or an error.
@@ -6,20 +6,29 @@ is given the loop's weights. A difference is then one step's rounding, or an err
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from fairtrial.core.param_names import learning_rate_key
 from fairtrial.core.records import RunRecord, RunRequest
+from fairtrial.core.space import continuous_ranges
 from fairtrial.training.backend import Job
-from fairtrial.training.batched.refusal import Unbatchable
+from fairtrial.training.batched import detections
+from fairtrial.training.batched.eligibility import (
+    BatchLayout,
+    Unbatchable,
+    refusing_on_error,
+)
 from fairtrial.training.batched.stack import tensors_of
 from fairtrial.training.batched.trainer import BatchedTrainer
+from fairtrial.training.device_memory import allocation_failure
 from fairtrial.training.loop.trainer import Loop
 
+CHECK_WIDTH = 3
 # A run whose weights would take more is compared every few steps.
 _MOST_BYTES = 256 << 20
 # cuDNN rounds to TF32.
@@ -140,3 +149,51 @@ def _copies(tensors: Sequence[Tensor]) -> list[Tensor]:
 def _flat(tensors: Sequence[Tensor]) -> Tensor:
     real = (torch.view_as_real(each) if each.is_complex() else each for each in tensors)
     return torch.cat([each.flatten() for each in real]).to("cpu", torch.double)
+
+
+def checked_layout(job: Job, request: RunRequest, width: int) -> BatchLayout:
+    """The fastest layout in which a whole run is the loop's. Raises `Unbatchable` if none is."""
+    outside = detections.outside_state(job, request.cfg)
+    detections.require_no_type_test_in_loss(job)
+    expected = _reference(job, request)
+    detections.require_unchanged(outside)
+    try:
+        return _checked(job, BatchLayout(width, "shared"), expected)
+    except Unbatchable as refusal:
+        if allocation_failure(refusal) is not None:
+            raise
+    detections.require_unchanged(outside)
+    return _checked(job, BatchLayout(width, "separate"), expected)
+
+
+def _reference(job: Job, request: RunRequest) -> Trajectory:
+    """A run on the loop at the centre of the ranges, with a learning rate that it survives."""
+    centres = {key: each.centre for key, each in continuous_ranges(job.arm.space).items()}
+    cfg, key = {**request.cfg, **centres}, learning_rate_key(job.arm.space or {})
+    cfgs = [cfg, {**cfg, key: cfg[key] / 1000}] if key and isinstance(cfg[key], float) else [cfg]
+    for each in cfgs:
+        reference = RunRequest(cfg=each, seed=request.seed, probed=request.probed)
+        with refusing_on_error():
+            found = trajectory_of(job, reference)
+        if found is not None:
+            return found
+    raise Unbatchable("it diverged in the run that checks batching against the loop")
+
+
+def _checked(job: Job, layout: BatchLayout, expected: Trajectory) -> BatchLayout:
+    # The first run lends its module to all, and the last is the last to write to anything shared.
+    # So the checked run sits between them, and they have another seed and other values.
+    request = expected.record.request
+    requests = {0: _neighbour(job, request, -1), 1: request, 2: _neighbour(job, request, -0.5)}
+    with refusing_on_error():
+        trainer = BatchedTrainer(job, requests, replace(layout, width=CHECK_WIDTH))
+        require_agreement(trainer, 1, expected)
+    return layout
+
+
+def _neighbour(job: Job, request: RunRequest, steps: float) -> RunRequest:
+    moved = {}
+    for key, entry in continuous_ranges(job.arm.space).items():
+        lower, higher = (entry.clip(entry.moved(request.cfg[key], it)) for it in (steps, -steps))
+        moved[key] = higher if lower == request.cfg[key] else lower
+    return replace(request, cfg={**request.cfg, **moved}, seed=request.seed + 1)

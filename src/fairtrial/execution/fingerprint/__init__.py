@@ -1,1 +1,0 @@
-"""Digests of the code and files that an arm reaches, for the store and for workers."""

@@ -1,1 +1,0 @@
-"""Stepping the optimisers of all the runs in a batch at once."""

@@ -1,1 +1,0 @@
-"""Layers on stacks with a row for each run, where vmap's own rule is missing or slow."""
