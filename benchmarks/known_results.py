@@ -22,7 +22,7 @@ from pytorch_optimizer import SOAP
 from schedulefree import AdamWScheduleFree
 
 import fairtrial as ft
-from fairtrial.cli.trial_file import load_trials
+from fairtrial.cli.targets import load_trials
 from fairtrial.data.recipe import BETAS, adamw, decay_groups
 
 SEEDS = {"regression": 16, "language": 6}

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 import fairtrial as ft
 from fairtrial.core.seeding import stream_seed
-from fairtrial.data.problem_cache import problem_for
+from fairtrial.data.problem import problem_for
 
 LR, BATCH = 0.006, 32
 

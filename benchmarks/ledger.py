@@ -14,9 +14,9 @@ from functools import lru_cache
 from statistics import mean
 
 import fairtrial as ft
-from fairtrial.calibration.lookup import Lookup
-from fairtrial.experiment.ledger import confirmations
-from fairtrial.experiment.ledger.terms import DEFAULT_SEEDS
+from fairtrial.calibration.measure import Lookup
+from fairtrial.experiment.ledger import entry
+from fairtrial.experiment.ledger.entry import DEFAULT_SEEDS
 from fairtrial.result.ledger import Ledger, Terms
 from fairtrial.tuning.adaptive import Adaptive
 from fairtrial.tuning.strategy import tune_and_compare
@@ -74,13 +74,13 @@ def with_ledger(night, space, seeds):
         first = judge(night, space, seeds, 0, ALPHA)
         if first.outcome != "better":
             continue
-        digest = confirmations.scores_digest(first.table)
-        ledger = confirmations.with_confirmation(ledger, digest)
-        fresh = confirmations.confirmation_of(ledger, digest)
+        digest = entry.scores_digest(first.table)
+        ledger = entry.with_confirmation(ledger, digest)
+        fresh = entry.confirmation_of(ledger, digest)
         won = (
             judge(night, space, fresh.seeds, fresh.first_seed, fresh.threshold).outcome == "better"
         )
-        ledger = confirmations.with_outcome(ledger, digest, won=won)
+        ledger = entry.with_outcome(ledger, digest, won=won)
         if won:
             night.keep(number)
     return night.run.cache_info().currsize

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 import fairtrial as ft
-from fairtrial.data.problem_cache import problem_for
+from fairtrial.data.problem import problem_for
 
 PUBLISHED = {"logistic": 32, "mlp": 68, "cnn": 94, "gru": 91}
 TRACK = ft.track("sequence", n_train=4000, n_val=1000, n_test=1000, epochs=150, batch=100)

@@ -18,8 +18,8 @@ import fairtrial as ft
 from fairtrial import builtin
 from fairtrial.builtin.named_tracks import default_options
 from fairtrial.core.catalogue import TRACKS
-from fairtrial.data.problem_cache import problem_for
-from fairtrial.experiment.reference import fit_reference
+from fairtrial.data.problem import problem_for
+from fairtrial.experiment.stages import fit_reference
 
 FILE = Path(builtin.__file__).with_name("track_figures.json")
 

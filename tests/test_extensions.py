@@ -21,7 +21,7 @@ from fairtrial.core.space import Range
 from fairtrial.execution import registry
 from fairtrial.execution.interface import Executor
 from fairtrial.execution.process import WorkerProcess
-from fairtrial.experiment.api import conduct
+from fairtrial.experiment.api import run_trials
 from fairtrial.experiment.options import CheckedOptions
 
 
@@ -189,8 +189,8 @@ def test_a_new_executor_trains_every_run_and_gives_the_same_scores(monkeypatch):
             self.worker.stop()
 
     monkeypatch.setattr(registry, "EXECUTORS", [OneAtATime, *registry.EXECUTORS])
-    (here,) = conduct([trial_with_gain(0.2)], QueueOptions(seeds=6), "")
+    (here,) = run_trials([trial_with_gain(0.2)], QueueOptions(seeds=6), "")
     assert events == []
-    (there,) = conduct([trial_with_gain(0.2)], QueueOptions(seeds=6, queue="short"), "")
+    (there,) = run_trials([trial_with_gain(0.2)], QueueOptions(seeds=6, queue="short"), "")
     assert events == ["short", *["run"] * there.bench_report.protocol_notes.runs, "closed"]
     assert there.bench_report.idea.per_seed == here.bench_report.idea.per_seed

@@ -34,7 +34,7 @@ def timed(contender, name, rates, device):
         return scores, {"jax": training, "jax with compiling": compiling + training}
     started = time.perf_counter()
     if contender == "fairtrial":
-        # A new engine, so that its rehearsal and its recordings are timed too.
+        # A new engine, so that its preflight and its recordings are timed too.
         job = Job(role="baseline", arm=arm, track=track, direction=track.direction, device=device)
         engine, found = make_backend(job), {}
         for pack in engine.pack(requests):

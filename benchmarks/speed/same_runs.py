@@ -3,8 +3,8 @@
 import torch
 
 from fairtrial.core.seeding import stream_seed
-from fairtrial.data.problem_cache import problem_for
-from fairtrial.data.scoring import Predicted, score
+from fairtrial.data.objective import Predicted, score
+from fairtrial.data.problem import problem_for
 from fairtrial.training.loop.state import fresh_model
 
 

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fairtrial.builtin.models import build_model
     from fairtrial.builtin.named_tracks import track
-    from fairtrial.core.arm import Arm, Output
+    from fairtrial.core.arm import Arm, Output, every
     from fairtrial.core.errors import InputError, UserCodeError
-    from fairtrial.core.guard import Guard
-    from fairtrial.core.hooks import every
-    from fairtrial.core.prediction import Prediction
+    from fairtrial.core.prediction import Guard, Prediction
     from fairtrial.core.space import choice, integer, linear, log, logit
     from fairtrial.core.trial import Trial
     from fairtrial.data.splits import Stream
@@ -20,7 +18,7 @@ if TYPE_CHECKING:
     from fairtrial.experiment.suite import run_suite
     from fairtrial.imported.reports.audit import audit
     from fairtrial.imported.scores.api import compare
-    from fairtrial.result.result import Result
+    from fairtrial.report.result import Result
     from fairtrial.training.loop.run import Run
 
 __all__ = [
@@ -55,11 +53,11 @@ __all__ = [
 # Names load on first use: importing torch takes seconds, and much of the package needs none of it.
 _MODULES = {
     "Arm": "core.arm",
-    "Guard": "core.guard",
+    "Guard": "core.prediction",
     "InputError": "core.errors",
     "Output": "core.arm",
     "Prediction": "core.prediction",
-    "Result": "result.result",
+    "Result": "report.result",
     "Run": "training.loop.run",
     "Stream": "data.splits",
     "Track": "data.track",
@@ -69,7 +67,7 @@ _MODULES = {
     "build_model": "builtin.models",
     "choice": "core.space",
     "compare": "imported.scores.api",
-    "every": "core.hooks",
+    "every": "core.arm",
     "integer": "core.space",
     "linear": "core.space",
     "log": "core.space",

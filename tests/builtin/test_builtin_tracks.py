@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits, make_friedman1
 
 import fairtrial as ft
 from fairtrial.builtin.tracks import sequence, tabular
-from fairtrial.data.problem_cache import problem_for
+from fairtrial.data.problem import problem_for
 
 FOUR = ["tabular", "vision", "sequence", "dynamics"]
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fairtrial as ft
-from fairtrial.builtin.tracks.heat import solution
+from fairtrial.ideas.accumulator_mlp.track import solution
 
 
 def test_the_solution_is_the_start_averaged_over_gaussian_noise():

@@ -11,7 +11,7 @@ from fake_images import IMAGES, LABELS, write_images
 
 import fairtrial as ft
 from fairtrial.builtin import fashion_mnist
-from fairtrial.data.problem_cache import problem_for
+from fairtrial.data.problem import problem_for
 from fairtrial.experiment.data_checks import describe_data
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import set_up

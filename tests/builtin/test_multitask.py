@@ -4,10 +4,9 @@ import torch
 from sklearn.datasets import make_friedman1
 
 import fairtrial as ft
-from fairtrial.builtin.tracks.correlated_multitask_regression import known_weights, teacher
-from fairtrial.builtin.tracks.multitask import error_rate
-from fairtrial.builtin.tracks.multitask_tabular import _WEIGHTS, _terms
 from fairtrial.data.problem import load_problem
+from fairtrial.ideas.adapter_clustering.regression_track import known_weights, teacher
+from fairtrial.ideas.adapter_clustering.tracks import _WEIGHTS, _terms, error_rate
 
 OWN = "correlated_multitask_regression"
 

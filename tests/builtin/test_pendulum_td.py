@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fairtrial as ft
-from fairtrial.builtin.tracks import pendulum_td
 from fairtrial.core.seeding import stream
+from fairtrial.ideas.multilevel_gradient import td_tracks
 
 SMALL = {"n_train": 250, "n_val": 5, "n_test": 5}
 
@@ -21,7 +21,7 @@ def test_transitions_follow_on_within_an_episode_and_carry_the_pendulums_reward(
 
 def test_targets_are_the_discounted_returns_of_held_out_episodes():
     _, (states, returns), _ = ft.track("pendulum_td", **SMALL).data(0)
-    visited, rewards = pendulum_td.episode(stream(0, "data", "val"))
+    visited, rewards = td_tracks.episode(stream(0, "data", "val"))
     assert (states[1, 0] == visited[7]).all()
     assert returns[1] == pytest.approx(np.polyval(rewards[:6:-1], 0.9), abs=0.01)
 

@@ -1,9 +1,9 @@
 import pytest
 
-from fairtrial.calibration import cache
+from fairtrial.calibration import trained
 
 
 @pytest.fixture(autouse=True)
 def cache_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr(trained, "user_cache_path", lambda name: tmp_path / name)
     return tmp_path / "fairtrial"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fairtrial.calibration.cache import cached
+from fairtrial.calibration.trained import cached
 
 FIRST, SECOND = np.array([1.0, np.nan]), np.array([3.0, 4.0])
 

@@ -6,13 +6,10 @@ import pytest
 from scipy.stats import chisquare
 
 import fairtrial as ft
-from fairtrial.calibration.formula import Formula
-from fairtrial.calibration.lookup import Lookup
-from fairtrial.calibration.measure import Design, replicate
+from fairtrial.calibration.measure import Design, Lookup, replicate
 from fairtrial.calibration.scenarios import scenarios_on
-from fairtrial.calibration.surface import ORDERS, Surface
+from fairtrial.calibration.surfaces import ORDERS, Formula, Surface, Table
 from fairtrial.calibration.synthetic import synthetic_surface
-from fairtrial.calibration.table import Table
 from fairtrial.tuning.grid import Grid, Point
 from fairtrial.verdict.criteria import Criteria
 

@@ -6,8 +6,7 @@ from fairtrial.calibration.curves import CURVES, curve_surface
 from fairtrial.calibration.measure import Design, measure, true_effect, wilson_rate
 from fairtrial.calibration.scenarios import scenarios_on
 from fairtrial.calibration.suite import surface_named
-from fairtrial.calibration.surface import ORDERS, Surface
-from fairtrial.calibration.table import Table
+from fairtrial.calibration.surfaces import ORDERS, Surface, Table
 from fairtrial.core.space import log
 
 

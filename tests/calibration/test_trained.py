@@ -3,7 +3,7 @@ import pytest
 
 import fairtrial as ft
 from fairtrial.calibration import trained
-from fairtrial.calibration.surface import ORDERS
+from fairtrial.calibration.surfaces import ORDERS
 from fairtrial.report.progress import Progress
 
 SMALL = {"n_train": 32, "n_val": 16, "n_test": 16, "epochs": 2, "batch": 16}

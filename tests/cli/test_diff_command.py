@@ -11,7 +11,7 @@ import pytest
 from repositories import COMMAND, commit, git, script, start, write
 
 import fairtrial as ft
-from fairtrial.cli.space_flag import parse_space
+from fairtrial.cli.diff import parse_space
 
 EXAMPLE = Path(__file__).parents[2] / "examples/pull_request_gate"
 TRAIN = ("--metric", "val_loss", "--", sys.executable, "train.py", "optim.lr={lr}", "seed={seed}")

@@ -5,7 +5,7 @@ import weakref
 
 import pytest
 
-from fairtrial.cli.startup import making_lasting_objects
+from fairtrial.cli.run import making_lasting_objects
 
 
 class Cycle:

@@ -13,7 +13,7 @@ from fairtrial.builtin import fashion_mnist
 from fairtrial.builtin.named_tracks import default_options
 from fairtrial.core.catalogue import TRACKS
 from fairtrial.core.errors import MissingData
-from fairtrial.experiment import reference
+from fairtrial.experiment import stages
 
 TINY = {"steps": 16, "width": 8, "batch": 32, "n_train": 120, "n_val": 30, "n_test": 30}
 FLAGS = [f"--track-option={key}={value}" for key, value in TINY.items()]
@@ -44,7 +44,7 @@ def offline(tmp_path, monkeypatch):
 
 
 def test_the_suite_corrects_across_the_tracks_that_fit_and_names_the_rest(call, monkeypatch):
-    monkeypatch.setattr(reference, "fit_reference", lambda track, seeds: None)
+    monkeypatch.setattr(stages, "fit_reference", lambda track, seeds: None)
     write_images(Path("images"))
     Path("text").write_text(" ".join(map(str, range(2000))))
     data = ["--track-option=data=images", "--track-option=text=text"]

@@ -7,8 +7,7 @@ import pytest
 
 import fairtrial as ft
 from fairtrial.builtin.tracks import tabular
-from fairtrial.cli.targets import choose_trials
-from fairtrial.cli.trial_options import TableOptions, TrialOptions
+from fairtrial.cli.targets import TableOptions, TrialOptions, choose_trials
 
 IDEA = "trial = ft.Trial(track='tabular', idea=ft.Arm(space={'weight_decay': 0.01}))"
 

@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import Dataset, TensorDataset
 
 import fairtrial as ft
-from fairtrial.data.problem_cache import problem_for
+from fairtrial.data.problem import problem_for
 
 X = np.arange(100.0)[:, None] / 100
 

@@ -8,8 +8,8 @@ import torch
 from sklearn import metrics
 
 import fairtrial as ft
-from fairtrial.data.problem_cache import problem_for
-from fairtrial.data.scoring import Predicted, score
+from fairtrial.data.objective import Predicted, score
+from fairtrial.data.problem import problem_for
 
 
 def calibration_error(labels, probabilities):

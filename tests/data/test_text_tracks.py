@@ -7,7 +7,7 @@ from engine_helpers import TINY_LANGUAGE
 from torch.nn import functional
 
 import fairtrial as ft
-from fairtrial.data.problem_cache import problem_for
+from fairtrial.data.problem import problem_for
 from fairtrial.training.loop.memory import MemoryMeter
 
 WORDS = ["café", "tuned", "baseline", "seed", "\n"]

@@ -12,7 +12,7 @@ from engine_helpers import SMALL
 from long_trials import finish, held, lines, scores, start, status_of, wait_for
 
 import fairtrial as ft
-from fairtrial.experiment import reference
+from fairtrial.experiment import stages
 
 pytestmark = pytest.mark.skipif(bool(slurm_node.why_not()), reason=slurm_node.why_not() or "")
 SLURM = "--slurm", "main", "--slurm-jobs", "2", "--out", "here"
@@ -169,7 +169,7 @@ def test_nothing_trains_in_the_trials_own_process_and_no_bit_changes(monkeypatch
     ideas = ft.Arm(space={"weight_decay": 0.1}, off={"weight_decay": 0.0})
     trial = ft.Trial(track=ft.track("tabular", **SMALL), baseline=baseline, idea=ideas)
     with monkeypatch.context() as patch:
-        patch.setattr(reference, "fit_reference", None)
+        patch.setattr(stages, "fit_reference", None)
         there = ft.run(trial, seeds=12, slurm="main", slurm_jobs=1, out="here")
     (worker,) = {int(pid) for (pid,) in lines(Path("built.log"))}
     assert worker != os.getpid()

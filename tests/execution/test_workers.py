@@ -12,10 +12,10 @@ from long_trials import finish, held, lines, rows, scores, start, status_of, wai
 from synthetic_arms import surface, trial_with_gain
 
 import fairtrial as ft
-from fairtrial.cli.trial_file import load_trials
-from fairtrial.execution.gpus import gpu_shares
+from fairtrial.cli.targets import load_trials
 from fairtrial.execution.interface import Task
 from fairtrial.execution.local import LocalWorkers
+from fairtrial.execution.process import gpu_shares
 from fairtrial.execution.worker_count import cores
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")

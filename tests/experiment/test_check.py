@@ -10,7 +10,7 @@ from synthetic_arms import RATES, codes, surface
 import fairtrial as ft
 from fairtrial.experiment.check import dry_run
 from fairtrial.experiment.options import CheckedOptions
-from fairtrial.report.dry_runs import print_dry_run
+from fairtrial.report.trial_summary import print_dry_run
 from fairtrial.training.backend import Job
 
 

@@ -10,7 +10,7 @@ from torch.utils.data import TensorDataset
 
 import fairtrial as ft
 from fairtrial.core.catalogue import TRACKS
-from fairtrial.data.missing_codes import likely_code
+from fairtrial.data.table_columns import likely_code
 from fairtrial.experiment.check import dry_run
 from fairtrial.experiment.data_checks import describe_data
 from fairtrial.experiment.options import CheckedOptions

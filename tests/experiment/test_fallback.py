@@ -13,7 +13,7 @@ from fairtrial.training.batched import check, eligibility, trainer
 from fairtrial.training.batched.check import checked_layout
 from fairtrial.training.batched.trainer import BatchedTrainer
 from fairtrial.training.device_memory import allocation_failure
-from fairtrial.training.loop import rehearsal
+from fairtrial.training.loop import preflight
 from fairtrial.training.loop.trainer import Loop
 
 OUT = "CUDA out of memory. Tried to allocate 2.00 GiB"
@@ -43,12 +43,12 @@ def gpu(monkeypatch):
             return Loop(place(job, 1), request, **how)
 
         monkeypatch.setattr(trainer, "BatchedTrainer", batch)
-        monkeypatch.setattr("fairtrial.training.loop.trainer.Loop", loop)
+        monkeypatch.setattr("fairtrial.training.loop.backend.Loop", loop)
         monkeypatch.setattr(
             check, "checked_layout", lambda job, *it: checked_layout(on_cpu(job), *it)
         )
         monkeypatch.setattr(
-            rehearsal, "Loop", lambda job, *it, **how: Loop(on_cpu(job), *it, **how)
+            preflight, "Loop", lambda job, *it, **how: Loop(on_cpu(job), *it, **how)
         )
         return trained
 
@@ -99,7 +99,7 @@ def test_a_failure_in_the_rehearsal_falls_back_too(gpu, monkeypatch):
             raise torch.OutOfMemoryError(OUT)
         return Loop(job, request, **how)
 
-    monkeypatch.setattr(rehearsal, "Loop", loop)
+    monkeypatch.setattr(preflight, "Loop", loop)
     assert ft.run(TRIAL, seeds=2).bench_report.protocol_notes.device == "cpu"
 
 

@@ -13,9 +13,9 @@ from sklearn.preprocessing import StandardScaler
 from torch.utils.data import Subset, TensorDataset
 
 import fairtrial as ft
-from fairtrial.data.problem_cache import problem_for
-from fairtrial.data.references.linear import LOGISTIC_PENALTIES, RIDGE_PENALTIES
-from fairtrial.experiment.reference import fit_reference
+from fairtrial.data.problem import problem_for
+from fairtrial.data.references import LOGISTIC_PENALTIES, RIDGE_PENALTIES
+from fairtrial.experiment.stages import fit_reference
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(150, 30)) * RNG.uniform(0.1, 50, 30) + 7

@@ -2,8 +2,7 @@ import io
 
 from rich.console import Console
 
-from fairtrial.report.console import print_table
-from fairtrial.report.page.document import Table
+from fairtrial.report.console import Table, print_table
 
 CELLS = Table(
     ["track", "metric", "idea - baseline", "findings"],

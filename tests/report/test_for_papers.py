@@ -10,8 +10,7 @@ from synthetic_arms import RATES, noise, surface, trial_with_gain
 import fairtrial as ft
 from fairtrial.report.page import figures
 from fairtrial.report.page.chart import Axis
-from fairtrial.report.page.html import to_html
-from fairtrial.report.page.markdown import to_markdown
+from fairtrial.report.page.document import to_html, to_markdown
 from fairtrial.report.page.of_trials import trials_page
 from fairtrial.report.prose import scores_texts
 from fairtrial.result.bench_report import Scores

@@ -21,8 +21,7 @@ import fairtrial as ft
 from fairtrial.report.exports import to_csv, to_latex
 from fairtrial.report.page import figures
 from fairtrial.report.page.chart import Axis
-from fairtrial.report.page.html import to_html
-from fairtrial.report.page.markdown import to_markdown
+from fairtrial.report.page.document import to_html, to_markdown
 from fairtrial.report.page.of_trials import trials_page
 
 NAMES = [

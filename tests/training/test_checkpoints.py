@@ -11,7 +11,7 @@ from ordinary_arms import ARMS
 from torch import nn
 
 import fairtrial as ft
-from fairtrial.training.checkpoint_folder import CHECKPOINT_FOLDER
+from fairtrial.training.backend import CHECKPOINT_FOLDER
 from fairtrial.training.loop import checkpoints
 from fairtrial.training.loop.trainer import Loop
 

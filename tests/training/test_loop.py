@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import fairtrial as ft
-from fairtrial.data.problem_cache import problem_for
+from fairtrial.data.problem import problem_for
 
 
 def recorded(arm, track=TABULAR, seed=0, cfg=None):

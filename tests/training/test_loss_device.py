@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn import functional
 
 import fairtrial as ft
-from fairtrial.data.problem_cache import problem_for
-from fairtrial.data.scoring import Predicted, score
+from fairtrial.data.objective import Predicted, score
+from fairtrial.data.problem import problem_for
 from fairtrial.training.loop.state import Training
 
 X, Y, WEIGHTS = torch.linspace(-1, 1, 120).view(40, 3), torch.arange(40) % 2, torch.tensor([1.0, 5])

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from run_tables import BASELINE, GAIN, LOSS, NOISE, SAME, arm, judge, raised, record
 
-from fairtrial.core.guard import Guard
-from fairtrial.core.prediction import Prediction
+from fairtrial.core.prediction import Guard, Prediction
 from fairtrial.core.space import log
 from fairtrial.result.bench_report import Reference, Replication
 from fairtrial.verdict import rules

@@ -7,8 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from fairtrial.calibration.formula import normal
-from fairtrial.calibration.surface import Runs, Steps, Surface, replication_of
+from fairtrial.calibration.surfaces import Runs, Steps, Surface, normal, replication_of
 from fairtrial.core.space import log
 
 Curve = Callable[[float], float]

@@ -1,25 +1,56 @@
-"""Repeats each scenario's trial many times, and counts the outcomes."""
+"""Runs the real protocol on a surface many times, and counts its verdicts and runs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fairtrial.calibration.lookup import Lookup
 from fairtrial.calibration.scenarios import Scenario
-from fairtrial.calibration.surface import Surface, first_seed_of
-from fairtrial.calibration.table import Table
+from fairtrial.calibration.surfaces import Surface, Table, first_seed_of
+from fairtrial.core.records import RunRecord
 from fairtrial.result.calibration import Cell, Procedure, Rate, ScenarioResult, Seeds, TrackResult
+from fairtrial.result.comparison import GAIN, LOSS
+from fairtrial.tuning.budget import BudgetSpent
 from fairtrial.tuning.designs import STRATEGIES
-from fairtrial.tuning.strategy import tune_and_compare
-from fairtrial.verdict import v1
+from fairtrial.tuning.strategy import Order, tune_and_compare
 from fairtrial.verdict.assess import Judgement
 from fairtrial.verdict.criteria import Criteria
 
 ALPHA = 0.05
 _TRUTH_SEEDS = 20_000
 _NORMAL_QUANTILE = 1.959963984540054
+
+
+class Lookup:
+    def __init__(self, scenario: Scenario, budget: float = math.inf, *, one_score: bool = False):
+        self._scenario, self._budget, self._one_score = scenario, budget, one_score
+        self._known: dict[tuple[object, ...], RunRecord] = {}
+
+    def runs(self, role: str | None = None) -> int:
+        return sum(run[0] == role for run in self._known) if role else len(self._known)
+
+    @property
+    def runs_left(self) -> float:
+        return self._budget - len(self._known)
+
+    def run(
+        self, orders: Sequence[Order], likely: Iterable[Order] = (), *, essential: bool = False
+    ) -> list[RunRecord]:
+        keys = [(role, it.seed, it.draw, *it.cfg.values()) for role, it in orders]
+        new = {key: it for key, it in zip(keys, orders, strict=True) if key not in self._known}
+        if len(new) > self.runs_left:
+            raise BudgetSpent
+        for key, (role, request) in new.items():
+            val, test = self._scenario.scores(role, request.cfg, request.seed, request.draw)
+            self._known[key] = RunRecord(
+                request=request,
+                val=test if self._one_score else val,
+                test=test,
+                engine="external",
+                single_score=self._one_score,
+            )
+        return [self._known[key] for key in keys]
 
 
 class Design(NamedTuple):
@@ -125,7 +156,7 @@ def _tally(
     comparison = judgement.comparison
     better, worse = judgement.outcome == "better", judgement.outcome == "worse"
     if design.protocol == "v1":
-        better, worse = comparison.verdict == v1.GAIN, comparison.verdict == v1.LOSS
+        better, worse = comparison.verdict == GAIN, comparison.verdict == LOSS
     covered = comparison.ci is not None and comparison.ci[0] <= true_delta <= comparison.ci[1]
     return _Tally(
         better, worse, covered, comparison.n_pairs or 0, lookup.runs(), lookup.runs("idea")

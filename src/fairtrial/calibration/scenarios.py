@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from typing import Literal
 
-from fairtrial.calibration.surface import ORDERS, Runs, Steps, Surface, replication_of
+from fairtrial.calibration.surfaces import ORDERS, Runs, Steps, Surface, replication_of
 from fairtrial.core.records import Cfg
 from fairtrial.core.space import Space, choice, linear, log
 

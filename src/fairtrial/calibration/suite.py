@@ -9,7 +9,7 @@ from rich import progress as rich
 from fairtrial.calibration.curves import CURVES, curve_surface
 from fairtrial.calibration.measure import ALPHA, Design, measure
 from fairtrial.calibration.scenarios import Scenario, scenarios_on
-from fairtrial.calibration.surface import Surface
+from fairtrial.calibration.surfaces import Surface
 from fairtrial.calibration.synthetic import POOL, SURFACES, synthetic_surface
 from fairtrial.core.catalogue import MODELS
 from fairtrial.core.errors import InputError, unknown

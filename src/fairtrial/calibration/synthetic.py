@@ -6,9 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fairtrial.calibration.formula import Formula
-from fairtrial.calibration.surface import ORDERS, Steps, Surface
-from fairtrial.calibration.table import Table
+from fairtrial.calibration.surfaces import ORDERS, Formula, Steps, Surface, Table
 from fairtrial.core.seeding import stream
 from fairtrial.core.space import log
 from fairtrial.core.vocabulary import Direction

@@ -1,18 +1,21 @@
 """Tables of real runs, trained by the engine that trains any trial."""
 
-from collections.abc import Sequence
+import contextlib
+import hashlib
+import os
+import zipfile
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
 from itertools import product
 
 import numpy as np
+from platformdirs import user_cache_path
 from torch import Tensor, nn
 
 from fairtrial.builtin.models import build_model
-from fairtrial.calibration.cache import cached
 from fairtrial.calibration.scenarios import INPUT_SHIFT
-from fairtrial.calibration.surface import ORDERS, Surface
-from fairtrial.calibration.table import Table
+from fairtrial.calibration.surfaces import ORDERS, Surface, Table
 from fairtrial.core.arm import Arm
 from fairtrial.core.records import Cfg, RunRequest
 from fairtrial.core.space import log
@@ -40,6 +43,7 @@ _LOWEST_START = -3
 DECAY_POOL, _DECAY_ORDERS = 16, 3
 _DECAY = log(0.005, 0.02)
 _DECAY_AXES = (np.union1d(np.arange(-2, 8), np.arange(2.5, 5)), np.arange(-6.0, 7.0))
+_FORMAT = 1
 
 
 class _Shifted(nn.Module):
@@ -152,3 +156,24 @@ def _train(
     ]
     scores = np.array([(each.val, each.test) for each in runs.records(role, requests)])
     return scores.reshape(len(seeds), orders, *map(len, axes), 2)
+
+
+def cached(origin: object, shape: tuple[int, ...], make: Callable[[], Floats]) -> Floats:
+    """The cache key is the `repr` of `origin`. A damaged file is recomputed."""
+    digest = hashlib.blake2b(repr(origin).encode(), digest_size=16).hexdigest()
+    path = user_cache_path("fairtrial") / f"calibration-{_FORMAT}" / f"{digest}.npz"
+    with (
+        contextlib.suppress(OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile),
+        path.open("rb") as file,
+        np.load(file, allow_pickle=False) as kept,
+    ):
+        scores: Floats = kept["scores"]
+        if scores.shape == shape and scores.dtype == np.float64:
+            return scores
+    scores = make()
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(f".{os.getpid()}.npz")
+        np.savez(unfinished, scores=scores)
+        unfinished.replace(path)
+    return scores

@@ -9,13 +9,10 @@ import typer
 
 from fairtrial.cli.audit import audit
 from fairtrial.cli.calibrate import calibrate
-from fairtrial.cli.check import check
 from fairtrial.cli.compare import compare
+from fairtrial.cli.describe import guide, list_builtins, schema
 from fairtrial.cli.diff import diff
-from fairtrial.cli.export import export
-from fairtrial.cli.guide import guide
 from fairtrial.cli.ledger import ledger
-from fairtrial.cli.listing import list_builtins
 from fairtrial.cli.new import new
 from fairtrial.cli.output import (
     BAD_INPUT,
@@ -24,12 +21,10 @@ from fairtrial.cli.output import (
     escape_unencodable_output,
     print_json,
 )
-from fairtrial.cli.run import run
-from fairtrial.cli.schema import schema
-from fairtrial.cli.show import show
-from fairtrial.core.errors import InputError, UserCodeError
+from fairtrial.cli.run import check, run
+from fairtrial.cli.show import export, show
+from fairtrial.core.errors import InputError, UserCodeError, users_traceback
 from fairtrial.core.termination import sigterm_as_interrupt
-from fairtrial.core.tracebacks import users_traceback
 from fairtrial.training.device_memory import OutOfDeviceMemory
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

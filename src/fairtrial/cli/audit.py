@@ -30,8 +30,8 @@ def audit(
 ) -> None:
     """Recompute and judge bench reports."""
     from fairtrial.imported.reports.audit import audit as run_audit
-    from fairtrial.report.audits import print_audit, print_ranking
     from fairtrial.report.console import make_console
+    from fairtrial.report.imported import print_audit, print_ranking
 
     audits = run_audit(*reports, fdr=fdr)
     if out is not None:

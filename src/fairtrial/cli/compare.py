@@ -157,8 +157,8 @@ def compare(
     if as_json:
         print_json(result.to_dict())
     else:
-        from fairtrial.report.compared import print_compared
         from fairtrial.report.console import make_console
+        from fairtrial.report.imported import print_compared
 
         print_compared(make_console(), result)
     enforce(require, [verdict.outcome for verdict in result.ideas])

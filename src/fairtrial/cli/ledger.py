@@ -59,9 +59,9 @@ def ledger(
 
 
 def _retest(folder: Path, options: RunOptions, command: str) -> None:
-    from fairtrial.experiment.api import conduct
+    from fairtrial.experiment.api import run_trials
     from fairtrial.experiment.ledger.revisions import champion_against_first
     from fairtrial.experiment.options import CheckedOptions
 
     checked = CheckedOptions(**vars(replace(options, ledger=folder, retest=True)))
-    conduct([champion_against_first(folder)], checked, command)
+    run_trials([champion_against_first(folder)], checked, command)

@@ -1,18 +1,22 @@
-"""What every command shares: strict JSON on stdout, and the exit statuses."""
+"""What every command shares: strict JSON on stdout, the exit statuses and the results folder."""
 
 import io
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
+from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fairtrial.cli.flags import run_flag
+from fairtrial.core.errors import InputError
 from fairtrial.core.termination import Terminated
 from fairtrial.core.vocabulary import Equal, Goal, Outcome
 
@@ -29,6 +33,7 @@ EqualOption = Annotated[Equal, run_flag("equal")]
 AlphaOption = Annotated[float, run_flag("alpha")]
 AllowOption = Annotated[list[str] | None, run_flag("allow")]
 PageOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Write report.html here.")]
+_MARK = ".unfinished"
 
 
 def command_line(context: typer.Context) -> str:
@@ -86,3 +91,49 @@ def stdout_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(kept, 1)
         os.close(kept)
+
+
+@contextmanager
+def results_folder(out: Path | None, name: str, command: str) -> Iterator[Path]:
+    """That which the same command left unfinished, or a new one, which goes again if left empty."""
+    if out is not None:
+        yield out
+        return
+    mark = re.sub(" --(fresh|keep-runs|trust-store)", "", command).encode(errors="replace")
+    try:
+        if (folder := _unfinished(mark)) is None:
+            folder = _new(name)
+            (folder / _MARK).write_bytes(mark)
+    except OSError as error:
+        raise InputError(
+            f"Cannot make a folder under runs/: {error.strerror}. Use --out."
+        ) from None
+    is_finished = False
+    try:
+        yield folder
+        is_finished = True
+    finally:
+        with suppress(OSError):
+            if is_finished or list(folder.iterdir()) == [folder / _MARK]:
+                (folder / _MARK).unlink()
+                folder.rmdir()
+
+
+def _unfinished(mark: bytes) -> Path | None:
+    for path in sorted(Path("runs").glob(f"*/{_MARK}"), reverse=True):
+        with suppress(OSError):
+            if path.read_bytes() == mark:
+                return path.parent
+    return None
+
+
+def _new(name: str) -> Path:
+    stem, attempts = f"{name}-{datetime.now():%Y%m%d-%H%M%S}", count(2)
+    Path("runs").mkdir(exist_ok=True)
+    folder = Path("runs", stem)
+    while True:
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:
+            folder = Path("runs", f"{stem}-{next(attempts)}")

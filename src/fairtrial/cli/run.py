@@ -1,26 +1,32 @@
-"""fairtrial run"""
+"""`fairtrial run` and `check`."""
 
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from fairtrial.cli.flags import with_flags
 from fairtrial.cli.output import (
+    BAD_INPUT,
     JsonFlag,
     RequireOption,
     command_line,
     enforce,
     print_json,
     print_one_or_list,
+    results_folder,
     stdout_to_stderr,
     stopping_on_interrupt,
 )
-from fairtrial.cli.results_folder import results_folder
-from fairtrial.cli.startup import import_what_trains, making_lasting_objects
-from fairtrial.cli.trial_options import TableOptions, TrialOptions
+from fairtrial.cli.targets import TableOptions, TrialOptions
 from fairtrial.core.options import RunOptions
+
+_RARELY = 500_000
 
 
 @with_flags
@@ -49,10 +55,10 @@ def run(
     """Tune both arms of a trial equally, train paired seeds, and test the difference."""
     with making_lasting_objects():
         from fairtrial.cli.targets import choose_suite, choose_trials
-        from fairtrial.experiment.api import conduct
+        from fairtrial.experiment.api import run_trials
         from fairtrial.experiment.files import PAGE
         from fairtrial.experiment.options import CheckedOptions
-        from fairtrial.experiment.suite import conduct_suite
+        from fairtrial.experiment.suite import run_planned_suite
         from fairtrial.report.console import make_console, text
         from fairtrial.report.suite import print_suite
         from fairtrial.report.trial_summary import print_results
@@ -70,9 +76,9 @@ def run(
         with results_folder(out, Path(targets[0]).stem, command) as folder:
             settings = replace(settings, out=folder)
             if plan:
-                results = conduct_suite(plan, settings, command).results
+                results = run_planned_suite(plan, settings, command).results
             else:
-                results = conduct(trials, settings, command)
+                results = run_trials(trials, settings, command)
 
     if as_json:
         # A suite gives a list, even if the idea fits only one track.
@@ -85,3 +91,82 @@ def run(
             print_results(console, results)
         console.print(text(f"\nWritten: {folder / PAGE}"), soft_wrap=True)
     enforce(require, [result.outcome for result in results])
+
+
+@with_flags
+def check(
+    trial: Annotated[
+        str, typer.Argument(metavar="TARGET", help="A trial file, or a built-in idea.")
+    ],
+    choice: TrialOptions,
+    table: TableOptions,
+    options: Annotated[
+        RunOptions,
+        "seeds",
+        "protocol",
+        "tuning",
+        "all_seeds",
+        "baseline_tuned",
+        "budget",
+        "goal",
+        "margin",
+        "confirm",
+        "engine",
+        "device",
+        "allow",
+        "equal_compute",
+    ],
+    run_time: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="What one run takes, such as 20m. Only plan, and train nothing."
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Dry-run a trial: find the usual mistakes, and estimate its runs and time."""
+    from fairtrial.cli.targets import choose_trials
+    from fairtrial.experiment.check import dry_run
+    from fairtrial.experiment.options import CheckedOptions
+    from fairtrial.report.console import make_console
+    from fairtrial.report.trial_summary import print_dry_run
+    from fairtrial.tuning.budget import parse_time
+
+    settings = CheckedOptions(**vars(options))
+    seconds = None if run_time is None else parse_time(run_time)
+    with stdout_to_stderr():
+        trials = choose_trials([trial], choice, table, settings.protocol)
+        reports = [dry_run(each, settings, seconds) for each in trials]
+    codes = ", ".join({mistake.code: None for report in reports for mistake in report.mistakes})
+    if as_json:
+        error = {"error": f"The trial has mistakes: {codes}."} if codes else {}
+        print_json({**error, "trials": [report.to_dict() for report in reports]})
+    else:
+        for report in reports:
+            print_dry_run(make_console(), report)
+    if codes:
+        raise typer.Exit(BAD_INPUT)
+
+
+if TYPE_CHECKING:
+    from fairtrial.core.trial import Trial
+
+
+@contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """Collect garbage rarely inside, and exempt the objects made there from later collections."""
+    before = gc.get_threshold()
+    gc.set_threshold(_RARELY)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if gc.get_threshold()[0] == _RARELY:  # else the user's file has set its own
+            gc.set_threshold(*before)
+
+
+def import_what_trains(trials: Iterable["Trial"]) -> None:
+    if any(trial.track is not None for trial in trials):
+        import_module("fairtrial.training.batched.backend")
+        torch = import_module("torch")
+        torch.optim.SGD([torch.zeros(1)])  # the first optimiser imports for seconds

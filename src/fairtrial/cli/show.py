@@ -1,4 +1,4 @@
-"""fairtrial show"""
+"""`fairtrial show` and `export`, which print what was stored."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from fairtrial.cli.output import JsonFlag, print_one_or_list
+from fairtrial.cli.output import JsonFlag, print_json, print_one_or_list
 
 
 def show(
@@ -23,8 +23,7 @@ def show(
     from fairtrial.imported.stored_results import read_results, read_unfinished
     from fairtrial.report.console import make_console, text
     from fairtrial.report.exports import to_csv, to_latex
-    from fairtrial.report.page.html import to_html
-    from fairtrial.report.page.markdown import to_markdown
+    from fairtrial.report.page.document import to_html, to_markdown
     from fairtrial.report.page.of_trials import trials_page
     from fairtrial.report.progress import unfinished_text
     from fairtrial.report.trial_summary import print_results
@@ -47,3 +46,18 @@ def show(
         sys.stdout.write((to_latex if form == "latex" else to_csv)(results))
     else:
         sys.stdout.write((to_html if form == "html" else to_markdown)(trials_page(results)))
+
+
+def export(
+    store: Annotated[Path, typer.Argument(metavar="STORE", help="The folder of --store or --out.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Print every run in a store, with its arm, configuration, seed and scores, as CSV."""
+    from fairtrial.execution.store.store import flat, stored_runs
+    from fairtrial.report.exports import rows_to_csv
+
+    runs = stored_runs(store)
+    if as_json:
+        print_json(runs)
+    else:
+        sys.stdout.write(rows_to_csv(list(map(flat, runs))))

@@ -1,20 +1,141 @@
-"""Builds the trials that the targets and flags of `run` and `check` describe."""
+"""From the command line's target and flags to trials: a file, an idea, a track or a table."""
 
+import importlib.util
 import json
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from importlib.machinery import SourceFileLoader
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated, Any
 
 from fairtrial import ideas
-from fairtrial.cli.trial_file import load_track, load_trials
-from fairtrial.cli.trial_options import TableOptions, TrialOptions
 from fairtrial.core.catalogue import available
-from fairtrial.core.errors import InputError, unknown
-from fairtrial.core.trial import Trial
-from fairtrial.core.vocabulary import ProtocolName
+from fairtrial.core.errors import InputError, unknown, user_code
+from fairtrial.core.options import Help
+from fairtrial.core.seeding import stream_seed
+from fairtrial.core.trial import NO_IDEA, Trial
+from fairtrial.core.vocabulary import ProtocolName, Task
+from fairtrial.training.inputs.watch import watching_import
+
+if TYPE_CHECKING:
+    from fairtrial.data.track import Track
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialOptions:
+    track: Annotated[
+        Sequence[str],
+        Help("Run on a built-in track, or on the `track` of a Python file.", "NAME|FILE"),
+    ] = ()
+    track_option: Annotated[
+        Sequence[str], Help("An option of a built-in track, such as n_train=2000.", "KEY=VALUE")
+    ] = ()
+    model: Annotated[str | None, Help("A built-in model for the baseline.", "NAME")] = None
+    against: Annotated[
+        Path | None, Help("Take the track, baseline, margin and allowances from here.", "FILE")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """`data`, and the arguments of `Track.from_csv`."""
+
+    data: Annotated[str | None, Help("Run on this table. Needs --target.", "FILE")] = None
+    target: Annotated[str | None, Help("The column of --data to predict.", "COLUMN")] = None
+    task: Annotated[Task | None, Help("For --data: by default inferred from the target.")] = None
+    group_column: Annotated[
+        str | None, Help("Keep rows that share this value in one split.", "COLUMN")
+    ] = None
+    time_column: Annotated[
+        str | None, Help("Train on the earliest rows, and test on the latest.", "COLUMN")
+    ] = None
+    drop: Annotated[Sequence[str], Help("Leave this column out.", "COLUMN")] = ()
+    categorical: Annotated[Sequence[str], Help("Read this column as categories.", "COLUMN")] = ()
+    sheet: Annotated[str | None, Help("The sheet of a workbook that has several.", "NAME")] = None
+
+    def tracks(self) -> "list[Track]":
+        """The track that `--data` describes, if it was given."""
+        given = {name: value for name, value in vars(self).items() if value not in (None, ())}
+        given.pop("data", None)
+        if self.data is None:
+            if given:
+                raise InputError(f"--{next(iter(given)).replace('_', '-')} needs --data FILE.")
+            return []
+        if self.target is None:
+            from fairtrial.data.readers.cells import listed
+            from fairtrial.data.readers.load import read_table
+
+            columns = listed(read_table(self.data, sheet=self.sheet).columns, 30)
+            raise InputError(f"--data needs --target, the column to predict: {columns}.")
+        from fairtrial.data.track import Track
+
+        return [Track.from_csv(self.data, **given)]
+
+
+if TYPE_CHECKING:
+    from fairtrial.data.track import Track
+
+
+def load_trials(path: Path) -> list[Trial]:
+    """The file's `trial`, or its list of `trials`."""
+    module = _run_file(path, "trial = ft.Trial(...)")
+    found = getattr(module, "trial", None)
+    # Beside a list, `trial` may be the variable of the loop that made it.
+    if isinstance(getattr(module, "trials", None), list | tuple):
+        found = None
+    elif found is None:
+        others = [key for key, value in vars(module).items() if isinstance(value, Trial)]
+        hint = f"Rename {others[0]!r} to trial." if others else "Add trial = ft.Trial(...)."
+        raise InputError(f"{path} defines no trial. {hint}")
+    if isinstance(found, Trial):
+        is_nameless = found.idea is not NO_IDEA and found.idea.name is None
+        return [replace(found, idea=replace(found.idea, name=path.stem)) if is_nameless else found]
+    trials = getattr(module, "trials", None)
+    if not (isinstance(trials, list | tuple) and all(isinstance(it, Trial) for it in trials)):
+        raise InputError(f"In {path}, trial must be an ft.Trial(...), or trials a list of them.")
+    return list(trials)
+
+
+def load_track(path: Path) -> "Track":
+    """The file's `track`, or else its only one."""
+    from fairtrial.data.track import Track
+
+    names = vars(_run_file(path, "track = ft.Track(...)"))
+    tracks = {key: value for key, value in names.items() if isinstance(value, Track)}
+    if "track" in tracks or len(tracks) == 1:
+        return tracks.get("track") or tracks.popitem()[1]
+    if tracks:
+        raise InputError(f"{path} defines the tracks {', '.join(tracks)}. Rename one to track.")
+    raise InputError(f"{path} defines no track. Add track = ft.Track(...).")
+
+
+def _run_file(path: Path, wanted: str) -> ModuleType:
+    if not path.is_file() or path.suffix != ".py":
+        problem = "is not a Python file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {problem}. Give a .py file that defines {wanted}.")
+    # The name depends on the path, so that two files called trial.py do not collide.
+    name = f"_trial_{stream_seed(0, path.resolve()):08x}"
+    spec = importlib.util.spec_from_loader(name, _FromSource(name, str(path.resolve())))
+    assert spec is not None
+    assert spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.resolve().parent))  # as `python trial.py` does
+    with watching_import(str(path.resolve())), user_code(str(path)):
+        sys.modules[name] = module
+        spec.loader.exec_module(module)
+    return module
+
+
+class _FromSource(SourceFileLoader):
+    """Never from cached bytecode, which misses an edit of the same size within one second."""
+
+    def path_stats(self, path: str) -> dict[str, float]:
+        raise OSError
+
 
 if TYPE_CHECKING:
     from fairtrial.data.track import Track

@@ -1,7 +1,8 @@
-"""What is built in or plugged in. A built-in name is its module's, imported only when used."""
+"""What is built in or plugged in. Each is imported only when it is used."""
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
 
 from fairtrial.core.errors import unknown, user_code
@@ -94,6 +95,22 @@ SPECIAL_TRACKS = {
         ("learning from correlated data",),
     ),
 }
+# These serve one idea each, and live beside it.
+_BUILDERS = {
+    "heat": "accumulator_mlp.track:build",
+    "sine": "frozen_threshold_adam.track:build",
+    "multi_view": "shared_private_coupling.track:build",
+    "markov_stream_regression": "multilevel_gradient.stream_tracks:markov_stream_regression",
+    "markov_long_stream": "multilevel_gradient.stream_tracks:markov_long_stream",
+    "markov_chain_td": "multilevel_gradient.td_tracks:markov_chain_td",
+    "pendulum_td": "multilevel_gradient.td_tracks:pendulum_td",
+    "correlated_multitask_regression": "adapter_clustering.regression_track:build",
+    "multitask_text": "adapter_clustering.text_track:build",
+    "multitask_tabular": "adapter_clustering.tracks:multitask_tabular",
+    "multitask_vision": "adapter_clustering.tracks:multitask_vision",
+    "multitask_sequence": "adapter_clustering.tracks:multitask_sequence",
+    "multitask_dynamics": "adapter_clustering.tracks:multitask_dynamics",
+}
 TIERS = {"standard": STANDARD_TRACKS, "quick": QUICK_TRACKS, "special": SPECIAL_TRACKS}
 TRACKS = {name: entry.summary for tier in TIERS.values() for name, entry in tier.items()}
 MODELS = {
@@ -125,7 +142,9 @@ def available(kind: Kind) -> dict[str, str]:
 
 def builder(kind: Kind, name: str) -> Callable[..., Any]:
     build: Callable[..., Any]
-    if kind == "track" and name in TRACKS:
+    if kind == "track" and name in _BUILDERS:
+        build = resolve_name(f"fairtrial.ideas.{_BUILDERS[name]}")
+    elif kind == "track" and name in TRACKS:
         build = import_module(f"fairtrial.builtin.tracks.{name}").build
     elif kind == "idea" and name in IDEAS:
         build = import_module(f"fairtrial.ideas.{name.replace('-', '_')}.trial").build

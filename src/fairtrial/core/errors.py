@@ -1,8 +1,10 @@
 """The exceptions that fairtrial raises, and helpers that make them."""
 
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from types import TracebackType
 
 
 class InputError(ValueError):
@@ -61,3 +63,23 @@ def user_code(where: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise UserCodeError(f"{where} raised {type(error).__name__}: {error}") from error
+
+
+class WorkerTraceback(Exception):
+    """Stands in for an exception that was raised in another process. Its text is the traceback."""
+
+
+def users_traceback(error: BaseException | None) -> str:
+    """From the first frame that is not ours."""
+    if error is None:
+        return ""
+    if isinstance(error, WorkerTraceback):
+        return str(error)
+    frames = error.__traceback__
+    while frames and _package_of(frames) in ("fairtrial", "contextlib", "importlib"):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _package_of(frames: TracebackType) -> str:
+    return str(frames.tb_frame.f_globals.get("__name__")).partition(".")[0]

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fairtrial.core.arm import Arm
 from fairtrial.core.errors import InputError, unknown
-from fairtrial.core.guard import Guard
-from fairtrial.core.prediction import Prediction
+from fairtrial.core.prediction import Guard, Prediction
 from fairtrial.core.space import Space, check_space
 from fairtrial.core.vocabulary import Direction, require_one_of
 

@@ -11,8 +11,7 @@ from torch.utils.data import IterableDataset, default_collate
 from fairtrial.core.errors import InputError, user_code
 from fairtrial.core.seeding import globals_seeded
 from fairtrial.data.arrays import as_tensor, require_finite, standard_dtype, standard_inputs
-from fairtrial.data.batches import IGNORED, Batch
-from fairtrial.data.next_tokens import labels_are_inputs, next_tokens
+from fairtrial.data.batches import IGNORED, Batch, labels_are_inputs, next_tokens
 
 Collate = Callable[[list[Any]], Any]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary, proxy
 
 import torch
 from torch import Tensor
@@ -15,8 +16,7 @@ from fairtrial.data.arrays import as_batch
 from fairtrial.data.batches import IGNORED, Batch, tensors_in
 from fairtrial.data.datasets import DatasetSplit
 from fairtrial.data.metrics import METRICS
-from fairtrial.data.objective import Objective, shaped_targets
-from fairtrial.data.scoring import Predicted, score
+from fairtrial.data.objective import Objective, Predicted, score, shaped_targets
 from fairtrial.data.splits import FixedSplit, Split, Stream, TensorSplit, as_split
 from fairtrial.data.text import TextSplit
 from fairtrial.data.track import Track
@@ -25,6 +25,8 @@ _SPLITS = ("train", "val", "test")
 _STREAM_SAMPLE = 1024
 # Small examples are evaluated many at a time, up to this many inputs or outputs.
 _EVALUATION_VALUES = 1 << 18
+_MOST_BYTES = 1 << 30
+_MOST_SEEDS = 256
 
 
 @dataclass(frozen=True)
@@ -224,3 +226,18 @@ def _constant(track: Track, classifies: bool, targets: Tensor, size: int) -> Ten
     if size != targets.shape[-1]:
         return None
     return targets.median(0).values if track.metric == "mae" else targets.mean(0)
+
+
+_kept: WeakKeyDictionary[Track, dict[int, Problem]] = WeakKeyDictionary()
+
+
+def problem_for(track: Track, seed: int) -> Problem:
+    kept = _kept.setdefault(track, {})
+    if seed not in kept:
+        # Through a proxy, since a problem that held its track would keep this entry alive.
+        kept[seed] = load_problem(proxy(track), seed)
+        while len(kept) > 1 and (
+            len(kept) > _MOST_SEEDS or sum(each.bytes_held for each in kept.values()) > _MOST_BYTES
+        ):
+            del kept[next(iter(kept))]
+    return kept[seed]

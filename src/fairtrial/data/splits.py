@@ -10,9 +10,8 @@ from torch import Tensor
 from torch.utils.data import TensorDataset
 
 from fairtrial.data.arrays import as_batch
-from fairtrial.data.batches import Batch, map_tensors
+from fairtrial.data.batches import Batch, labels_are_inputs, map_tensors, next_tokens
 from fairtrial.data.datasets import Collate, DatasetSplit, scan_dataset
-from fairtrial.data.next_tokens import labels_are_inputs, next_tokens
 from fairtrial.data.text import TextSplit
 
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from fairtrial.core.errors import InputError
 from fairtrial.core.vocabulary import Task, require_one_of
 from fairtrial.data import table_columns, table_splits
-from fairtrial.data.missing_codes import likely_code
 from fairtrial.data.readers.cells import listed, quoted
 from fairtrial.data.readers.dates import read_times
 from fairtrial.data.readers.load import read_table
@@ -23,6 +22,7 @@ from fairtrial.data.table_columns import (
     Numbers,
     as_categories,
     is_missing_number,
+    likely_code,
 )
 from fairtrial.data.table_splits import FixedSplits, RandomSplits
 

@@ -18,12 +18,11 @@ from typing import Any
 
 from fairtrial.core.errors import InputError, UserCodeError
 from fairtrial.core.records import RunRecord, RunRequest
-from fairtrial.execution.earlier_inputs import are_unchanged, cached_inputs
 from fairtrial.execution.interface import Identity
-from fairtrial.training.backend import Backend
-from fairtrial.training.checkpoint_folder import CHECKPOINT_FOLDER
-from fairtrial.training.inputs.states import Inputs, folder_state
-from fairtrial.training.inputs.watch import keeping_log, read_kept_log
+from fairtrial.execution.store.inputs import variables_in
+from fairtrial.training.backend import CHECKPOINT_FOLDER, Backend
+from fairtrial.training.inputs.states import Inputs, folder_state, state_of, text_hash
+from fairtrial.training.inputs.watch import EVER_READ, keeping_log, read_kept_log
 
 _FORMAT = 1
 
@@ -156,3 +155,26 @@ def _remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     with suppress(OSError):
         folder.parent.rmdir()
+
+
+def variable_hashes() -> dict[str, str]:
+    """Long enough to show a change, and too short to give a secret away."""
+    return {f"variable:{name}": text_hash(value)[:4] for name, value in os.environ.items()}
+
+
+def cached_inputs(backend: Backend) -> Inputs:
+    """The files that a run may use without opening them. A command starts with no cache."""
+    return {} if backend.command() else dict(EVER_READ)
+
+
+def are_unchanged(inputs: Inputs, before: Mapping[str, str], now: Mapping[str, str]) -> bool:
+    """`before` and `now` are `variable_hashes`. Only variables that a script names count."""
+    for name, state in inputs.items():
+        if state != state_of(name):
+            return False
+        with suppress(OSError):
+            path = Path(name.partition(":")[2])
+            script = path.read_text(errors="replace") if path.suffix in (".py", ".sh") else ""
+            if any(before.get(it) != now.get(it) for it in variables_in(script)):
+                return False
+    return True

@@ -14,9 +14,8 @@ from fairtrial.core.errors import UserCodeError
 from fairtrial.core.options import RunOptions
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.execution import replies
-from fairtrial.execution.checkpoints import train_resumably
+from fairtrial.execution.checkpoints import train_resumably, variable_hashes
 from fairtrial.execution.codec import decode
-from fairtrial.execution.earlier_inputs import variable_hashes
 from fairtrial.execution.interface import Call, Executor, Identity, Reply, Task
 from fairtrial.execution.local import LocalWorkers
 from fairtrial.execution.registry import chosen_executor
@@ -81,13 +80,13 @@ class Dispatcher:
             self._estimate.note(job, seconds)
 
     def admit(self, job: Job, backend: Backend) -> None:
-        """Call it before the backend is asked anything, since it may then rehearse."""
+        """Call it before the backend is asked anything, since it may then train a few steps."""
         if self._chosen is None:
             return
         if self._chosen.is_remote:
-            backend.rehearse_with = functools.partial(self._call, job, backend)
+            backend.run_check = functools.partial(self._call, job, backend)
             backend.most_threads = self._chosen.most_threads(self._options)
-        elif backend.libraries:  # the workers import them while this process rehearses
+        elif backend.libraries:  # the workers import them while this process runs the preflight
             self._warm_up(job, backend, min(self._options.workers or 1, cores()))
 
     def train(self, works: Iterable[Work]) -> Iterator[tuple[Work, Outcome]]:
@@ -264,7 +263,7 @@ class Dispatcher:
             trial=self._trial,
             job=self._shipped(job, backend),
             pack=self._shipper.value(call, job.role),
-            where=f"The {job.role} arm's rehearsal",
+            where=f"The {job.role} arm's preflight",
             needs_gpu=job.device != "cpu",
         )
         return self._submit(job, task)

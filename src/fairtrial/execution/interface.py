@@ -57,7 +57,7 @@ class Task:
 
 class Executor(ABC):
     is_remote: ClassVar[bool] = False
-    """Whether tasks may run on other machines. Rehearsals then go there too."""
+    """Whether tasks may run on other machines. Preflight checks then go there too."""
     announce: Callable[[str], None] = staticmethod(lambda _: None)
     """Tells the user something. It is set once the executor has started."""
 

@@ -6,9 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from fairtrial.core.options import RunOptions
-from fairtrial.execution.gpus import gpu_shares
 from fairtrial.execution.interface import Executor, Reply, Task
-from fairtrial.execution.process import WorkerProcess
+from fairtrial.execution.process import WorkerProcess, gpu_shares
 from fairtrial.execution.worker_count import cores
 
 

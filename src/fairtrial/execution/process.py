@@ -13,9 +13,8 @@ from contextlib import suppress
 
 from fairtrial.core.errors import UserCodeError
 from fairtrial.execution import replies
-from fairtrial.execution.gpus import VISIBLE
 from fairtrial.execution.interface import Reply, Task
-from fairtrial.training.checkpoint_folder import SCRATCH_VARIABLE
+from fairtrial.training.backend import SCRATCH_VARIABLE
 from fairtrial.training.external.processes import descendants, end
 
 # A worker may be killed from outside. One that dies each time is killed by its run.
@@ -28,6 +27,7 @@ _START = (
     "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
     "from fairtrial.execution.worker import serve; serve()"
 )
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 class WorkerProcess:
@@ -146,3 +146,28 @@ def _ending(status: int) -> str:
         return f"with status {status}"
     hint = ", as when memory runs out" if -status == getattr(signal, "SIGKILL", None) else ""
     return f"by signal {-status} ({signal.strsignal(-status)}){hint}"
+
+
+def gpu_shares(workers: int) -> list[str | None]:
+    """Each worker's `CUDA_VISIBLE_DEVICES`, or None to leave it as it is."""
+    gpus = _visible_gpus() if workers > 1 else []
+    if len(gpus) < 2:
+        return [None] * workers
+    # Equal shares, so that no arm's run gets more GPUs than another's.
+    each = max(1, len(gpus) // workers)
+    starts = (number * each % len(gpus) for number in range(workers))
+    return [",".join(gpus[start : start + each]) for start in starts]
+
+
+def _visible_gpus() -> list[str]:
+    if VISIBLE in os.environ:
+        # CUDA stops reading at the first entry that is no device, such as -1.
+        names = [name.strip() for name in os.environ[VISIBLE].split(",")]
+        ends = [at for at, name in enumerate(names) if not name or name.startswith("-")]
+        return names[: min(ends, default=len(names))]
+    try:
+        listed = subprocess.check_output(["nvidia-smi", "-L"], text=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    count = sum(line.startswith("GPU ") for line in listed.splitlines())
+    return list(map(str, range(count)))

@@ -7,11 +7,10 @@ import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fairtrial.core.errors import InputError, UserCodeError
+from fairtrial.core.errors import InputError, UserCodeError, WorkerTraceback, users_traceback
 from fairtrial.core.records import RunRecord, RunRequest
-from fairtrial.core.tracebacks import WorkerTraceback, users_traceback
+from fairtrial.execution.checkpoints import are_unchanged
 from fairtrial.execution.codec import decode, encode
-from fairtrial.execution.earlier_inputs import are_unchanged
 from fairtrial.execution.interface import Reply
 from fairtrial.training.device_memory import OutOfDeviceMemory
 

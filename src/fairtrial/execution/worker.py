@@ -13,15 +13,13 @@ from queue import SimpleQueue
 from typing import IO, Any, NoReturn
 
 from fairtrial.execution import replies
-from fairtrial.execution.checkpoints import train_resumably
-from fairtrial.execution.earlier_inputs import cached_inputs
+from fairtrial.execution.checkpoints import cached_inputs, train_resumably
 from fairtrial.execution.interface import Call, Reply, Task
 from fairtrial.execution.shipping import receive
-from fairtrial.training.backend import Backend
-from fairtrial.training.checkpoint_folder import SCRATCH_VARIABLE
+from fairtrial.training.backend import SCRATCH_VARIABLE, Backend
 from fairtrial.training.device_memory import OutOfDeviceMemory
 from fairtrial.training.external.processes import descendants, end
-from fairtrial.training.inputs.watch import watching_rehearsal
+from fairtrial.training.inputs.watch import watching_preflight
 from fairtrial.training.registry import make_backend
 
 Message = tuple[Task, bytes | None]
@@ -50,8 +48,8 @@ def serve() -> NoReturn:
 def _answer(task: Task, backend: Backend, contents: Any) -> Reply:
     if isinstance(contents, Call):
         function, args = contents
-        with watching_rehearsal(backend):
-            return replies.returned(function and backend.rehearse_with(function, *args))
+        with watching_preflight(backend):
+            return replies.returned(function and backend.run_check(function, *args))
     (pack, plan), started = contents, time.monotonic()
     records = train_resumably(backend, pack, plan, task.identity, task.variables)
     reply = replies.success(records, time.monotonic() - started)

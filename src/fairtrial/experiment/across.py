@@ -20,7 +20,7 @@ from fairtrial.experiment.across_summary import summarize
 from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import Setup, set_up
-from fairtrial.result.result import Result
+from fairtrial.report.result import Result
 
 if TYPE_CHECKING:
     from fairtrial.data.track import Track

@@ -1,6 +1,8 @@
 """`run` and `run_all`: from trials to their results."""
 
+import gc
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -13,24 +15,23 @@ from fairtrial.core.trial import Trial
 from fairtrial.execution.store.store import Store
 from fairtrial.experiment.across import Repeats
 from fairtrial.experiment.conclusion import conclude
-from fairtrial.experiment.confirm import replicated
 from fairtrial.experiment.evidence import Evidence
-from fairtrial.experiment.fallback import fall_back, release_device_memory
 from fairtrial.experiment.files import prepare_folder, progress_file, write_page, write_result
-from fairtrial.experiment.ledger.entry import Entry
-from fairtrial.experiment.ledger.terms import on_ledgers_terms
+from fairtrial.experiment.ledger.entry import Entry, on_ledgers_terms
 from fairtrial.experiment.options import CheckedOptions, keywords_of
 from fairtrial.experiment.plan import Setup, set_up
 from fairtrial.experiment.quote import quote
 from fairtrial.experiment.revisions.setups import checked_out
 from fairtrial.experiment.runner import Runner
-from fairtrial.experiment.stages import gather
+from fairtrial.experiment.stages import gather, replicated
 from fairtrial.report.page.of_trials import trials_page
 from fairtrial.report.progress import Progress
 from fairtrial.report.prose import track_label
-from fairtrial.result.result import Result
+from fairtrial.report.result import Result
 from fairtrial.training.device_memory import OutOfDeviceMemory
 from fairtrial.verdict.stats.multiplicity import holm_thresholds
+
+_NARROWEST = 4
 
 
 @keywords_of(CheckedOptions)
@@ -64,7 +65,7 @@ def run(trial: Trial, **options: Any) -> Result:
     checked = CheckedOptions.from_keywords(options)
     if checked.across is not None:
         raise InputError("across gives a result for each value: use ft.run_all([trial], across=).")
-    return conduct([trial], checked, call_text("run(trial", options))[0]
+    return run_trials([trial], checked, call_text("run(trial", options))[0]
 
 
 @keywords_of(CheckedOptions)
@@ -92,13 +93,13 @@ def run_all(trials: Sequence[Trial], **options: Any) -> list[Result]:
         >>> [result.outcome for result in ft.run_all(trials, seeds=8)]
         ['better', 'worse']
     """
-    return conduct(
+    return run_trials(
         list(trials), CheckedOptions.from_keywords(options), call_text("run_all(trials", options)
     )
 
 
 @sigterm_as_interrupt()
-def conduct(trials: Sequence[Trial], options: CheckedOptions, how_to_run: str) -> list[Result]:
+def run_trials(trials: Sequence[Trial], options: CheckedOptions, how_to_run: str) -> list[Result]:
     """Run the trials and write their files. `how_to_run` is the call that each result records."""
     if not trials:
         raise InputError("There are no trials to run.")
@@ -219,3 +220,36 @@ def call_text(opening: str, options: dict[str, Any]) -> str:
         f", {name}={value!r}" for name, value in options.items() if name not in unsaid
     )
     return f"fairtrial.{opening}{arguments})"
+
+
+# The whole trial then starts again, so that all its runs use the same device and batch width.
+def fall_back(setup: Setup, options: CheckedOptions, error: OutOfDeviceMemory) -> Setup:
+    """The next setup to try: half as many runs at once, then one at a time, then the CPU."""
+    if not any(setup.backend(role).manages_device for role in setup.jobs):
+        return setup
+    cause, half = f"The GPU ran out of memory ({error})", error.width // 2
+    if half >= _NARROWEST:
+        return _with(setup, f"{cause}, so at most {half} runs trained at once.", widest=half)
+    if error.width > 1 and options.engine != "batched":
+        return _with(setup, f"{cause}, so runs trained one at a time.", widest=1)
+    if options.device != "auto":
+        raise InputError(
+            f"{cause}. Free some, make the model or its batch smaller, or use --device auto, "
+            "which falls back to the CPU."
+        )
+    return _with(setup, f"{cause}, so every run of every arm trained on the CPU.", device="cpu")
+
+
+def release_device_memory() -> None:
+    gc.collect()
+    sys.modules["torch"].cuda.empty_cache()
+
+
+def _with(
+    setup: Setup, note: str, *, widest: int | None = None, device: str | None = None
+) -> Setup:
+    jobs = {
+        role: replace(job, widest=widest, device=device or job.device)
+        for role, job in setup.jobs.items()
+    }
+    return replace(setup, jobs=jobs, fallback=note)

@@ -171,7 +171,7 @@ def _ablations(evidence: Evidence) -> dict[str, AblationReport]:
 def _split_sizes(setup: Setup, seed: int) -> dict[str, int]:
     if setup.track is None:
         return {}
-    from fairtrial.data.problem_cache import problem_for
+    from fairtrial.data.problem import problem_for
 
     problem = problem_for(setup.track, seed)
     splits = {"train": problem.sources["train"], "val": problem.val, "test": problem.test}
@@ -184,7 +184,7 @@ def _resplit_ci(
     delta, interval = comparison.delta_mean, comparison.ci
     if not (setup.track and setup.track.resplits) or delta is None or interval is None:
         return None
-    from fairtrial.data.problem_cache import problem_for
+    from fairtrial.data.problem import problem_for
 
     problem = problem_for(setup.track, seeds[0])
     factor = resplit_widening(len(seeds), len(problem.sources["train"]), len(problem.test))

@@ -10,15 +10,16 @@ import numpy as np
 from fairtrial.core.arm import Arm
 from fairtrial.core.records import RunRecord
 from fairtrial.core.vocabulary import BOTH
+from fairtrial.execution.git_tree import git
 from fairtrial.experiment.bench_report import bench_report, name_of
 from fairtrial.experiment.evidence import Evidence
-from fairtrial.experiment.git import git_commit
 from fairtrial.experiment.plan import Setup
 from fairtrial.report.change import revision_name
 from fairtrial.report.prose import limitations, metrics, what_was_tuned
+from fairtrial.report.result import Result
 from fairtrial.report.sentences import verdict_sentence
 from fairtrial.result.comparison import Finding
-from fairtrial.result.result import LearningCurve, Result
+from fairtrial.result.result import LearningCurve
 from fairtrial.training.numerics import hardware
 from fairtrial.verdict import v1
 
@@ -125,3 +126,13 @@ def _validation_curve(records: Sequence[RunRecord], metric: str) -> LearningCurv
         median=median,
         high=high,
     )
+
+
+def git_commit() -> str | None:
+    """The working directory's commit, with `-dirty` if tracked files have changed."""
+    status = git(".", "status", "--porcelain=v2", "--branch", "--untracked-files=no")
+    lines = (status or "").splitlines()
+    commit = next((line.split()[-1] for line in lines if line.startswith("# branch.oid")), "")
+    if not commit.isalnum():  # there is no commit yet
+        return None
+    return commit + ("-dirty" if any(not line.startswith("#") for line in lines) else "")

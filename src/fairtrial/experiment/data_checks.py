@@ -11,7 +11,7 @@ def describe_data(setup: Setup, seed: int) -> DataDescription:
     if setup.track is None:
         return DataDescription()
     from fairtrial.data import leaks
-    from fairtrial.data.problem_cache import problem_for
+    from fairtrial.data.problem import problem_for
     from fairtrial.data.splits import Stream
 
     problem, following = (problem_for(setup.track, it) for it in (seed, seed + 1))

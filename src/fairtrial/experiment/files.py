@@ -8,11 +8,10 @@ from pathlib import Path
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.options import Folder
-from fairtrial.report.page.document import Page
-from fairtrial.report.page.html import to_html
+from fairtrial.report.page.document import Page, to_html
 from fairtrial.report.page.of_trials import trials_page
-from fairtrial.result.result import Result
-from fairtrial.result.unfinished import FILE_NAME, Unfinished
+from fairtrial.report.result import Result
+from fairtrial.result.result import FILE_NAME, Unfinished
 
 PAGE = "report.html"
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from fairtrial.core.errors import InputError, unknown
-from fairtrial.core.guard import Guard
 from fairtrial.core.param_names import direction_of
+from fairtrial.core.prediction import Guard
 from fairtrial.core.records import RunRecord
 from fairtrial.core.trial import Trial
 from fairtrial.core.vocabulary import BOTH, Direction

@@ -14,16 +14,15 @@ from fairtrial.core.seeding import globals_restored
 from fairtrial.core.space import centre_of
 from fairtrial.core.trial import Trial
 from fairtrial.core.watched_cfg import train_watched
-from fairtrial.data.problem import Spec
-from fairtrial.data.problem_cache import problem_for
+from fairtrial.data.problem import Spec, problem_for
 from fairtrial.data.track import Track
 from fairtrial.experiment.plan import resolve_arms, resolve_device, resolve_track
 from fairtrial.training.backend import Job
-from fairtrial.training.conditions import training_conditions
 from fairtrial.training.loop.optimizers import Params
-from fairtrial.training.loop.rehearsal import rehearse
+from fairtrial.training.loop.preflight import run_preflight
 from fairtrial.training.loop.state import fresh_model
 from fairtrial.training.loop.trainer import Loop
+from fairtrial.training.numerics import training_conditions
 from fairtrial.verdict.rules.work import larger_side
 
 _WIDEST = 1 << 14
@@ -86,8 +85,8 @@ def train_model(
 
     with user_code(job.where(request)):
         with training_conditions():
-            rehearsal = rehearse(job, request)
-        with training_conditions(threads=rehearsal.threads):
+            preflight = run_preflight(job, request)
+        with training_conditions(threads=preflight.threads):
             record = train_watched(request, train)
     if record.unread:
         warnings.warn(f"unused_setting: no code read {', '.join(record.unread)}.", stacklevel=2)

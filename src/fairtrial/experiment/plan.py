@@ -16,7 +16,7 @@ from fairtrial.core.vocabulary import BOTH, Direction, ProtocolName
 from fairtrial.execution.registry import chosen_executor
 from fairtrial.experiment.guards import with_guards_checked
 from fairtrial.experiment.options import CheckedOptions
-from fairtrial.result.change import Change
+from fairtrial.result.comparison import Change
 from fairtrial.training.backend import Backend, Job
 from fairtrial.training.external.scores import metric_names
 from fairtrial.training.registry import backend_class, make_backend

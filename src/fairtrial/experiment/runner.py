@@ -2,20 +2,19 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 
-from fairtrial.core.errors import InputError, UserCodeError
+from fairtrial.core.errors import InputError, UserCodeError, users_traceback
 from fairtrial.core.options import RunOptions
 from fairtrial.core.records import RunRecord, RunRequest
-from fairtrial.core.tracebacks import users_traceback
 from fairtrial.execution.dispatch import Dispatcher, Work
-from fairtrial.execution.store.retraining import disagreement
+from fairtrial.execution.store.keys import disagreement
 from fairtrial.execution.store.store import Store, Stored
-from fairtrial.experiment.failures import Failures
 from fairtrial.report.progress import Progress
 from fairtrial.training.backend import Backend, Job
 from fairtrial.training.registry import make_backend
@@ -25,6 +24,8 @@ Order = tuple[Job, RunRequest]
 Inspect = Callable[[Job, RunRecord], None]
 
 _POLL_SECONDS = 0.2
+# An arm that fails this often in a row has a bug, so the trial stops.
+_MOST_IN_A_ROW = 3
 
 
 class Runner:
@@ -150,7 +151,7 @@ class Runner:
         orders = [(job, it) for job in wanted for it in self._load(job, wanted[job], inspect)]
         try:
             spare = self._fitting_beside(orders, likely)
-        except (InputError, UserCodeError):  # from rehearsing a likely configuration
+        except (InputError, UserCodeError):  # from the preflight of a likely configuration
             self._trains_ahead = False
             return
         if not spare:
@@ -316,3 +317,29 @@ class Runner:
 
 def key_of(job: Job, request: RunRequest) -> Hashable:
     return job, repr(request)
+
+
+class Failures:
+    def __init__(self) -> None:
+        self._first: UserCodeError | None = None
+        self._runs = 0
+        self._in_a_row: Counter[Job] = Counter()
+
+    def note_success(self, job: Job) -> None:
+        self._in_a_row[job] = 0
+
+    def note(self, job: Job, runs: int, error: UserCodeError) -> None:
+        self._first = self._first or error
+        self._runs += runs
+        self._in_a_row[job] += 1
+
+    def is_hopeless(self, job: Job) -> bool:
+        return self._in_a_row[job] >= _MOST_IN_A_ROW
+
+    def raise_any(self, store: object) -> None:
+        if self._first is not None:
+            raise UserCodeError(
+                f"{self._first}\n{self._runs} run(s) failed, so there is no verdict. They are "
+                f"listed in {store}, with the runs that finished. Running again tries them again. "
+                "If you change the code, --keep-runs keeps the runs that finished."
+            ) from self._first.__cause__

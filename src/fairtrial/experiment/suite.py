@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fairtrial.core.catalogue import STANDARD_TRACKS
 from fairtrial.core.errors import InputError, MissingData, UserCodeError, unknown
 from fairtrial.core.trial import Trial
-from fairtrial.experiment.api import call_text, conduct, folders_for
+from fairtrial.experiment.api import call_text, folders_for, run_trials
 from fairtrial.experiment.files import write_page, write_result
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import set_up
-from fairtrial.report.page.html import to_html
+from fairtrial.report.page.document import to_html
+from fairtrial.report.result import Result
 from fairtrial.report.suite import suite_page, summarize
-from fairtrial.result.result import Result
-from fairtrial.result.suite import SuiteSummary
+from fairtrial.result.result import SuiteSummary
 
 if TYPE_CHECKING:
     from fairtrial.data.track import Track
@@ -97,7 +97,7 @@ def run_suite(
     )
     own = {"tracks": tracks, "track_options": track_options}
     given = {name: value for name, value in own.items() if value} | options
-    return conduct_suite(plan, checked, call_text("run_suite(trial", given))
+    return run_planned_suite(plan, checked, call_text("run_suite(trial", given))
 
 
 def plan_suite(
@@ -141,8 +141,8 @@ def plan_suite(
     return SuitePlan(trials, left_out | {name: str(error) for name, error in errors.items()})
 
 
-def conduct_suite(plan: SuitePlan, options: CheckedOptions, how_to_run: str) -> SuiteResult:
-    results = conduct(plan.trials, options, how_to_run)
+def run_planned_suite(plan: SuitePlan, options: CheckedOptions, how_to_run: str) -> SuiteResult:
+    results = run_trials(plan.trials, options, how_to_run)
     summary = summarize(results, plan.skipped)
     results = [result.model_copy(update={"suite": summary}) for result in results]
     if options.out is not None:

@@ -109,7 +109,7 @@ class TrialRuns:
     def compute(self, role: str, function: Callable[..., Any], *args: Any) -> Any:
         """`function(job, *args)` for this arm's job. With a cluster, a node computes it."""
         job = self.runner.shared(self.setup.jobs[role])
-        return self.runner.backend(job).rehearse_with(function, *args)
+        return self.runner.backend(job).run_check(function, *args)
 
     def _as_trained(self, job: Job, request: RunRequest) -> RunRequest:
         """Clears the fields that do not affect this run, so that equal runs are trained once.

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fairtrial.ideas.adapter_clustering.transformer import clustered_lora
     from fairtrial.ideas.frozen_threshold_adam.optimizer import FrozenThresholdAdam
     from fairtrial.ideas.multilevel_gradient.estimator import MultilevelGradient
-    from fairtrial.ideas.multilevel_gradient.mixing import relaxation_time
+    from fairtrial.ideas.multilevel_gradient.statistics import relaxation_time
     from fairtrial.ideas.shared_private_coupling.coupling import SharedPrivateCoupling
     from fairtrial.ideas.shared_private_coupling.experts import CoupledExperts
 
@@ -38,7 +38,7 @@ _MODULES: dict[str, str] = {
     "clustered_lora": "adapter_clustering.transformer",
     "FrozenThresholdAdam": "frozen_threshold_adam.optimizer",
     "MultilevelGradient": "multilevel_gradient.estimator",
-    "relaxation_time": "multilevel_gradient.mixing",
+    "relaxation_time": "multilevel_gradient.statistics",
 }
 
 

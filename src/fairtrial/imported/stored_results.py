@@ -6,8 +6,8 @@ from pydantic import ValidationError
 
 from fairtrial.core.errors import InputError
 from fairtrial.data.readers.text import read_text
-from fairtrial.result.result import Result
-from fairtrial.result.unfinished import FILE_NAME, Unfinished
+from fairtrial.report.result import Result
+from fairtrial.result.result import FILE_NAME, Unfinished
 
 
 def read_results(path: Path) -> list[Result]:

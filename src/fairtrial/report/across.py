@@ -4,19 +4,18 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-from fairtrial.report.digits import decimals_for, with_decimals
-from fairtrial.report.page.document import Table
-from fairtrial.report.sentences import number
+from fairtrial.report.console import Table
+from fairtrial.report.sentences import decimals_for, number, with_decimals
 from fairtrial.result.across import Across, Interval, Speedup
-from fairtrial.result.result import Result
+from fairtrial.result.result import ResultFields
 from fairtrial.verdict.trend import STEADY
 
 _WIDEST_GAP = 3
 
 
-def summaries(results: Sequence[Result]) -> list[tuple[Result, Across]]:
+def summaries(results: Sequence[ResultFields]) -> list[tuple[ResultFields, Across]]:
     """Each repeated trial's summary once, with the first result that has it."""
-    found: list[tuple[Result, Across]] = []
+    found: list[tuple[ResultFields, Across]] = []
     for result in results:
         if (across := result.across) and not any(
             (it.name, known.points) == (result.name, across.points) for it, known in found

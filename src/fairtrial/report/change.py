@@ -1,8 +1,9 @@
 """The revisions of a trial, and the summary of their diff."""
 
 from fairtrial.core.checkout import WORKING_TREE
-from fairtrial.report.page.document import Section, Table
-from fairtrial.result.change import Change, Revision
+from fairtrial.report.console import Table
+from fairtrial.report.page.document import Section
+from fairtrial.result.comparison import Change, Revision
 
 _MOST_FILES = 30
 

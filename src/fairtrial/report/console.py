@@ -2,16 +2,16 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from rich.console import Console
 from rich.measure import Measurement
 from rich.padding import Padding
-from rich.table import Table
+from rich.table import Table as Grid
 from rich.text import Text
 
 from fairtrial.core.vocabulary import Outcome
-from fairtrial.report.page.document import Table as Cells
 from fairtrial.result.comparison import Finding
 
 OUTCOME_STYLES: dict[Outcome, str] = {
@@ -27,6 +27,14 @@ _SEVERITY_STYLES = {"invalid": "magenta", "blocks": "red", "warning": "yellow"}
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    """Printed under the table, to say what its numbers are."""
+
+
 def make_console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
@@ -40,8 +48,8 @@ def text(value: object, style: str = "") -> Text:
     return Text(printable(value), style=style)
 
 
-def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> Table:
-    grid = Table(box=None, pad_edge=False, header_style="dim")
+def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> Grid:
+    grid = Grid(box=None, pad_edge=False, header_style="dim")
     for title in header:
         grid.add_column(text(title), overflow="fold")
     for row in rows:
@@ -49,7 +57,7 @@ def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> Table:
     return grid
 
 
-def print_table(console: Console, cells: Cells) -> None:
+def print_table(console: Console, cells: Table) -> None:
     """A column called `outcome` is coloured."""
     styles: dict[str, str] = {str(outcome): style for outcome, style in OUTCOME_STYLES.items()}
     rows = [

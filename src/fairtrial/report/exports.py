@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from fairtrial.report.console import printable
 from fairtrial.report.prose import scores_texts, track_label
 from fairtrial.report.tables import difference_text
-from fairtrial.result.result import Result
+from fairtrial.result.result import ResultFields
 
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -26,7 +26,7 @@ _LATEX_NOTE = "% Test scores: the mean and the population standard deviation ove
 _FORMULA = re.compile(r"\s*[=+\-@]")
 
 
-def to_latex(results: Sequence[Result]) -> str:
+def to_latex(results: Sequence[ResultFields]) -> str:
     """A `tabular` with a row for each trial. It needs no package."""
     header = ["Idea", "Track", "Metric", "Baseline", "With the idea", "Difference", "p", "Outcome"]
     rows = [
@@ -48,7 +48,7 @@ def to_latex(results: Sequence[Result]) -> str:
     return "\n".join([*lines, r"\end{tabular}", _LATEX_NOTE, ""])
 
 
-def to_csv(results: Sequence[Result]) -> str:
+def to_csv(results: Sequence[ResultFields]) -> str:
     """The scored runs."""
     return rows_to_csv([row for result in results for row in result.scored_runs()])
 

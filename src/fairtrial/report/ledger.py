@@ -1,6 +1,6 @@
 """A ledger as sentences and a table."""
 
-from fairtrial.report.page.document import Table
+from fairtrial.report.console import Table
 from fairtrial.report.sentences import duration
 from fairtrial.result.ledger import Attempt, Ledger
 

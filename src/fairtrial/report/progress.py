@@ -13,7 +13,7 @@ from rich import progress as rich
 
 from fairtrial.report.console import make_console, text
 from fairtrial.report.sentences import duration
-from fairtrial.result.unfinished import Unfinished
+from fairtrial.result.result import Unfinished
 
 _SECONDS_BETWEEN_SAVES = 2
 _SECONDS_BETWEEN_LINES = 30

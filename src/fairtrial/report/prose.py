@@ -6,13 +6,10 @@ from itertools import combinations
 from typing import get_args
 
 from fairtrial.core.vocabulary import BOTH, Next, Outcome
-from fairtrial.report import v1
-from fairtrial.report.digits import decimals_for, with_decimals
-from fairtrial.report.sentences import effect_sentence, number
-from fairtrial.result.audited import Audit
+from fairtrial.report.sentences import decimals_for, effect_sentence, number, with_decimals
 from fairtrial.result.bench_report import BenchReport, Cfg, PredictionReport, ProtocolNotes, Scores
-from fairtrial.result.compared import AcrossTasks, Estimate, Verdict
-from fairtrial.result.result import Result
+from fairtrial.result.imported import AcrossTasks, Audit, Estimate, Verdict
+from fairtrial.result.result import ResultFields
 
 _AS_CONFIGURED = "The arms were compared as configured, with no tuning."
 _NEXT: dict[Next, str] = {
@@ -49,7 +46,7 @@ def scores_texts(arms: Sequence[Scores]) -> list[str]:
     ]
 
 
-def track_label(result: Result) -> str:
+def track_label(result: ResultFields) -> str:
     """The track, with the trial's own value if it was one of several."""
     track, across = result.bench_report.track, result.across
     return f"{track}, {across.key}={across.value}" if across else track
@@ -76,13 +73,15 @@ def prediction_text(prediction: PredictionReport) -> str:
 
 
 def effect_sentences(report: BenchReport) -> list[str]:
-    sentences = [f"Effect: {effect_sentence(report.comparison)}.", *v1.verdict_sentences(report)]
+    sentences = [f"Effect: {effect_sentence(report.comparison)}."]
+    if report.protocol_notes.protocol == "v1":
+        sentences.append(f"By protocol v1's own rule: {report.comparison.verdict}.")
     if report.replication:
         sentences.append(f"On fresh seeds: {effect_sentence(report.replication.comparison)}.")
     return sentences
 
 
-def design_sentences(result: Result) -> list[str]:
+def design_sentences(result: ResultFields) -> list[str]:
     report, notes = result.bench_report, result.bench_report.protocol_notes
     where = f" on {report.track} ({report.model}, {notes.device})" * (report.track != "external")
     tuning = "no tuning"
@@ -159,7 +158,7 @@ def tuning_sentences(notes: ProtocolNotes) -> list[str]:
     return sentences
 
 
-def wins_text(results: Sequence[Result]) -> str:
+def wins_text(results: Sequence[ResultFields]) -> str:
     counts = Counter(result.outcome for result in results)
     found = ", ".join(f"{counts[it]} {it}" for it in get_args(Outcome) if counts[it])
     return f"Of {len(results)} trials: {found}. Each is judged at the threshold that it needs."

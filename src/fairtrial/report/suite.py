@@ -6,13 +6,12 @@ from dataclasses import replace
 from rich.console import Console
 
 from fairtrial.core.vocabulary import Outcome
-from fairtrial.report.console import print_table, text
-from fairtrial.report.page.document import Page, Section, Table
+from fairtrial.report.console import Table, print_table, text
+from fairtrial.report.page.document import Page, Section
 from fairtrial.report.page.of_trials import trials_page
 from fairtrial.report.sentences import number
 from fairtrial.report.tables import difference_text
-from fairtrial.result.result import Result
-from fairtrial.result.suite import SuiteSummary
+from fairtrial.result.result import ResultFields, SuiteSummary
 
 _PHRASES: dict[Outcome, str] = {
     "no_worse": "is no worse on",
@@ -23,7 +22,7 @@ _PHRASES: dict[Outcome, str] = {
 }
 
 
-def summarize(results: Sequence[Result], skipped: Mapping[str, str]) -> SuiteSummary:
+def summarize(results: Sequence[ResultFields], skipped: Mapping[str, str]) -> SuiteSummary:
     def tracks(outcome: Outcome) -> list[str]:
         return [it.bench_report.track for it in results if it.outcome == outcome]
 
@@ -42,7 +41,7 @@ def summarize(results: Sequence[Result], skipped: Mapping[str, str]) -> SuiteSum
     return SuiteSummary(verdict=sentence, skipped=dict(skipped))
 
 
-def suite_table(results: Sequence[Result]) -> Table:
+def suite_table(results: Sequence[ResultFields]) -> Table:
     rows = []
     for result in results:
         report = result.bench_report
@@ -67,14 +66,14 @@ def suite_table(results: Sequence[Result]) -> Table:
     return Table(["track", "metric (better)", *scores, "p", "needs", "outcome", "findings"], rows)
 
 
-def print_suite(console: Console, results: Sequence[Result], summary: SuiteSummary) -> None:
+def print_suite(console: Console, results: Sequence[ResultFields], summary: SuiteSummary) -> None:
     console.print(text(f"{summary.verdict}\n", "bold"))
     print_table(console, suite_table(results))
     for sentence in _notes(summary):
         console.print(text(f"\n{sentence}"))
 
 
-def suite_page(results: Sequence[Result], summary: SuiteSummary) -> Page:
+def suite_page(results: Sequence[ResultFields], summary: SuiteSummary) -> Page:
     page = trials_page(results)
     overview = Section(title="All tracks", table=suite_table(results), paragraphs=_notes(summary))
     # A page of several trials opens with a table of its own.

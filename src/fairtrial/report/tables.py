@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 from fairtrial.core.vocabulary import BOTH, Side
-from fairtrial.report.digits import decimals_for, with_decimals
-from fairtrial.report.page.document import Table
+from fairtrial.report.console import Table
 from fairtrial.report.prose import scores_texts, settings_text, track_label
-from fairtrial.report.sentences import number
-from fairtrial.result.audited import Audit
+from fairtrial.report.sentences import decimals_for, number, with_decimals
 from fairtrial.result.bench_report import (
     ArmReport,
     BenchReport,
@@ -16,9 +14,9 @@ from fairtrial.result.bench_report import (
     Cost,
     GuardReport,
 )
-from fairtrial.result.compared import Verdict
 from fairtrial.result.comparison import Comparison
-from fairtrial.result.result import Result
+from fairtrial.result.imported import Audit, Verdict
+from fairtrial.result.result import ResultFields
 
 AUDIT_HEADER = ("outcome", "gain", "p", "q", "file", "findings")
 
@@ -133,7 +131,7 @@ def cost_table(report: BenchReport) -> Table:
     return Table([header[at] for at in known], [[row[at] for at in known] for row in rows])
 
 
-def study_table(results: Sequence[Result]) -> Table:
+def study_table(results: Sequence[ResultFields]) -> Table:
     return Table(
         ["idea", "track", "outcome", "next", "idea - baseline", "p", "needs", "held back by"],
         [

@@ -1,10 +1,10 @@
-"""The statistics of one comparison, and the findings that qualify it."""
+"""The statistics of one comparison, the findings that qualify it, and the revisions compared."""
 
 from typing import Literal
 
 from pydantic import Field
 
-from fairtrial.core.vocabulary import Severity, Side
+from fairtrial.core.vocabulary import Goal, Severity, Side
 from fairtrial.result.base import Number, Record
 
 V1Verdict = Literal["idea better (significant)", "idea worse (significant)", "no measurable effect"]
@@ -62,3 +62,44 @@ class Comparison(Record):
     """Whether there is a win."""
     stopped_early: bool = False
     """True only in stored results whose `p_value` is 1, and which have no interval."""
+
+
+class Revision(Record):
+    ref: str
+    """As it was given. `.` is the working tree."""
+    commit: str
+    uncommitted: bool
+    """It has changes on top of `commit`."""
+
+
+class ChangedFile(Record):
+    path: str
+    """From the repository's root."""
+    added: int | None
+    removed: int | None
+    """Lines, or null for a binary file."""
+    protected: bool
+
+
+class Change(Record):
+    """How the idea's files differ from the baseline's."""
+
+    baseline: Revision
+    idea: Revision
+    files: list[ChangedFile]
+    behind: int
+    """The baseline's commits that the idea lacks. Undoing them is a part of the diff."""
+
+
+# The earlier bench's threshold, and its words for a test's result.
+V1_ALPHA = 0.05
+GAIN: V1Verdict = "idea better (significant)"
+LOSS: V1Verdict = "idea worse (significant)"
+NO_EFFECT: V1Verdict = "no measurable effect"
+
+
+def v1_verdict(ahead: Side, p_value: float, goal: Goal = "better") -> V1Verdict:
+    """Showing that an idea is no worse shows no gain."""
+    if p_value > V1_ALPHA or (ahead, goal) == ("idea", "no-worse"):
+        return NO_EFFECT
+    return GAIN if ahead == "idea" else LOSS

@@ -1,6 +1,7 @@
-"""`result.json`."""
+"""`result.json`, and the `progress.json` of a trial that has not finished."""
 
 import math
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import Field
@@ -9,9 +10,32 @@ from fairtrial.core.vocabulary import Next, Outcome, Side
 from fairtrial.result.across import Across
 from fairtrial.result.base import Number, Record
 from fairtrial.result.bench_report import BenchReport
-from fairtrial.result.change import Change
-from fairtrial.result.comparison import Finding
-from fairtrial.result.suite import SuiteSummary
+from fairtrial.result.comparison import Change, Finding
+
+FILE_NAME = "progress.json"
+
+
+class SuiteSummary(Record):
+    name: Literal["standard"] = "standard"
+    verdict: str
+    """The outcomes on all the tracks, in one sentence."""
+    skipped: dict[str, str]
+    """The tracks on which the trial did not run, each with the reason."""
+
+
+class Unfinished(Record):
+    progress_version: Literal[1] = 1
+    state: Literal["running", "stopped"] = "running"
+    """A trial that was killed outright stays `running`, with an old `updated`."""
+    updated: datetime
+    how_to_run: str
+    stage: str
+    runs: int
+    """Finished so far, with those from the store."""
+    expected_runs: int | None
+    seconds: float
+    seconds_left: float | None
+    """None until a run has trained, and once the runs pass their estimate."""
 
 
 class LearningCurve(Record):
@@ -25,17 +49,8 @@ class LearningCurve(Record):
     high: list[Number]
 
 
-class Result(Record):
-    """Whether an idea beat its baseline, and the evidence. Act on `outcome` or `next`.
-
-    `ft.run` returns it, and `fairtrial schema` describes each of its fields.
-
-    Example:
-        >>> trial = ft.Trial(track=ft.track("tabular", epochs=1), idea=ft.Arm(clip_grad_norm=1.0))
-        >>> result = ft.run(trial, seeds=2)
-        >>> result.outcome, len(result.scored_runs())
-        ('inconclusive', 4)
-    """
+class ResultFields(Record):
+    """The fields of `ft.Result`, from which its tables and pages are made."""
 
     format_version: Literal[1] = 1
     name: str
@@ -98,9 +113,3 @@ class Result(Record):
 
     def __str__(self) -> str:
         return self.verdict
-
-    def _repr_html_(self) -> str:
-        from fairtrial.report.page.html import to_html
-        from fairtrial.report.page.of_trials import trials_page
-
-        return to_html(trials_page([self]), whole=False)

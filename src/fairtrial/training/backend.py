@@ -3,9 +3,13 @@
 import os
 import platform
 import sys
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from fairtrial.core.arm import Arm
@@ -88,7 +92,7 @@ class Backend(ABC):
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self.rehearse_with: Callable[..., Any] = lambda function, *args: function(job, *args)
+        self.run_check: Callable[..., Any] = lambda function, *args: function(job, *args)
         """Any training outside `train` goes through this, which a cluster sends to its nodes."""
         self.most_threads = sys.maxsize
 
@@ -177,3 +181,17 @@ def fields_except(owner: Any, left_out: Sequence[str]) -> list[tuple[str, object
 
 def probes_of(job: Job) -> list[tuple[object, float | None]]:
     return [(each.probe, each.every) for each in job.predictions if each.probe]
+
+
+SCRATCH_VARIABLE = "FAIRTRIAL_TMPDIR"
+"""Where a worker's runs get temporary folders. It is removed even if the worker is killed."""
+
+CHECKPOINT_FOLDER: ContextVar[Path | None] = ContextVar("checkpoint_folder", default=None)
+"""It survives an interruption, and is empty unless the run resumes. None if it is not stored."""
+
+
+@contextmanager
+def checkpoint_folder() -> Iterator[Path]:
+    """The run's folder, or a temporary one if the run is not stored."""
+    with tempfile.TemporaryDirectory(prefix="fairtrial-", dir=os.getenv(SCRATCH_VARIABLE)) as spare:
+        yield CHECKPOINT_FOLDER.get() or Path(spare)

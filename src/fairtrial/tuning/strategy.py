@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
-from fairtrial.core.guard import Guard
+from fairtrial.core.prediction import Guard
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.core.space import Space, centre_of
 from fairtrial.core.vocabulary import Direction

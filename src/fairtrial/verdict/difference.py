@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fairtrial.core.vocabulary import Direction, Side, loss_sign
-from fairtrial.result.comparison import Comparison
-from fairtrial.verdict import v1
+from fairtrial.result.comparison import Comparison, v1_verdict
 from fairtrial.verdict.criteria import Criteria
 from fairtrial.verdict.stats import power
 from fairtrial.verdict.stats.permutation import (
@@ -152,7 +151,7 @@ class Difference:
             mde=mde,
             mde80=mde80,
             mde_rel_pct=100 * mde / abs(self.baseline_mean) if self.baseline_mean else None,
-            verdict=v1.verdict(self.ahead, self.p_value, criteria.goal),
+            verdict=v1_verdict(self.ahead, self.p_value, criteria.goal),
         )
 
 

@@ -11,8 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fairtrial.core.guard import Guard
-from fairtrial.core.prediction import Prediction
+from fairtrial.core.prediction import Guard, Prediction
 from fairtrial.core.records import Cfg, RunRecord
 from fairtrial.core.space import Space
 from fairtrial.result.bench_report import Reference, Replication

@@ -1,22 +1,15 @@
 """The keys of the earlier bench's reports, which say the outcome in its own words."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from fairtrial.core.vocabulary import Goal, Side
-from fairtrial.result.comparison import V1Verdict
+from fairtrial.result.comparison import GAIN, LOSS, V1Verdict
+from fairtrial.verdict.assess import Judgement
 
-if TYPE_CHECKING:
-    from fairtrial.verdict.assess import Judgement
-
-ALPHA = 0.05
-GAIN: V1Verdict = "idea better (significant)"
-LOSS: V1Verdict = "idea worse (significant)"
-NO_EFFECT: V1Verdict = "no measurable effect"
 TRACKS = ("tabular", "vision", "sequence", "dynamics")
 """The tracks that the earlier bench had built in."""
 
 
-def keys(judgement: "Judgement", protocol: str, mechanism_confirmed: bool | None) -> dict[str, Any]:
+def keys(judgement: Judgement, protocol: str, mechanism_confirmed: bool | None) -> dict[str, Any]:
     """The top-level keys. `mechanism_confirmed` is None for predictions that were not tested."""
     win, difference = worked(protocol, judgement), judgement.difference
     practical: str | None = practical_verdict(win, judgement.comparison.verdict)
@@ -33,21 +26,14 @@ def keys(judgement: "Judgement", protocol: str, mechanism_confirmed: bool | None
     }
 
 
-def verdict(ahead: Side, p_value: float, goal: Goal = "better") -> V1Verdict:
-    """Showing that an idea is no worse shows no gain."""
-    if p_value > ALPHA or (ahead, goal) == ("idea", "no-worse"):
-        return NO_EFFECT
-    return GAIN if ahead == "idea" else LOSS
-
-
-def worked(protocol: str, judgement: "Judgement") -> bool:
+def worked(protocol: str, judgement: Judgement) -> bool:
     """Whether the idea won. Any protocol but `fair` asks only for a significant gain."""
     if protocol == "fair":
         return judgement.outcome == "better"
     return judgement.comparison.verdict == GAIN and scores_can_win(judgement)
 
 
-def scores_can_win(judgement: "Judgement") -> bool:
+def scores_can_win(judgement: Judgement) -> bool:
     """False where the idea diverged on some seed, or the baseline on all."""
     return not any(it.code == "diverged" and "idea" in it.bars for it in judgement.findings)
 

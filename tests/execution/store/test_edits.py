@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import fairtrial as ft
-from fairtrial.cli.trial_file import load_trials
+from fairtrial.cli.targets import load_trials
 
 # Other files follow "# name" lines. Each defines `loss()`.
 FUNCTIONS = {

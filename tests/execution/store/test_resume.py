@@ -19,7 +19,7 @@ import fairtrial as ft
 from fairtrial.cli.app import main
 from fairtrial.core.records import RunRecord, RunRequest, Series
 from fairtrial.execution.codec import decode, encode
-from fairtrial.execution.store.export import stored_runs
+from fairtrial.execution.store.store import stored_runs
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import math
 import random
 
 from fairtrial.core.records import RunRecord, RunRequest
-from fairtrial.execution.store.retraining import disagreement
+from fairtrial.execution.store.keys import disagreement
 
 
 def record(val, test=None):

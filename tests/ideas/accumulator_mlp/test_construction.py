@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from fairtrial.builtin.tracks.heat import solution
-from fairtrial.ideas.accumulator_mlp.construction import monte_carlo_network
+from fairtrial.ideas.accumulator_mlp.network import monte_carlo_network
+from fairtrial.ideas.accumulator_mlp.track import solution
 
 BRANCHES = (1, 2, 4, 8)
 

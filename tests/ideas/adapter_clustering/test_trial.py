@@ -4,8 +4,8 @@ import torch
 
 import fairtrial as ft
 from fairtrial import ideas
-from fairtrial.builtin.tracks.correlated_multitask_regression import DECOY_PAIRS
 from fairtrial.ideas.adapter_clustering.partition import best_partition, residual_correlation
+from fairtrial.ideas.adapter_clustering.regression_track import DECOY_PAIRS
 from fairtrial.ideas.adapter_clustering.routing import TRUE_PAIRS
 
 OWN = "correlated_multitask_regression"

@@ -9,7 +9,7 @@ from torch import nn
 
 import fairtrial as ft
 from fairtrial.ideas import MultilevelGradient, relaxation_time
-from fairtrial.ideas.multilevel_gradient.mixing import autocorrelation_time
+from fairtrial.ideas.multilevel_gradient.statistics import autocorrelation_time
 
 
 def ar1(rho, *shape):

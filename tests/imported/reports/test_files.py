@@ -1,7 +1,6 @@
 from bench_reports import saved, scores, v1_result
 
 import fairtrial as ft
-from fairtrial.imported.reports import files
 
 
 def test_worker_processes_give_the_same_audits(tmp_path, monkeypatch):
@@ -10,5 +9,5 @@ def test_worker_processes_give_the_same_audits(tmp_path, monkeypatch):
     saved(tmp_path, "{", "broken.json")
     monkeypatch.chdir(tmp_path)
     alone = ft.audit(".")
-    monkeypatch.setattr(files, "FILES_PER_WORKER", 2)
+    monkeypatch.setattr("fairtrial.imported.reports.audit.FILES_PER_WORKER", 2)
     assert ft.audit(".") == alone

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import fairtrial as ft
 from fairtrial.data.readers.json_text import Numeral
+from fairtrial.imported.reports.audit import MAX_BYTES, read_report, reports_in
 from fairtrial.imported.reports.fields import Field
 from fairtrial.imported.reports.json_in_text import extract_report
-from fairtrial.imported.reports.read import MAX_BYTES, read_report, reports_in
 
 RESULT = v1_result()
 TEXT = json.dumps(RESULT, indent=2)

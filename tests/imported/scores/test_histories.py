@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import fairtrial as ft
-from fairtrial.imported.scores.curve_shape import shape_of
+from fairtrial.imported.scores.histories import shape_of
 
 
 def curves(seeds=6, epochs=10, gain=0.05):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fairtrial.verdict.stats.online import lond_threshold, seeds_for_equal_power
+from fairtrial.verdict.stats.multiplicity import lond_threshold, seeds_for_equal_power
 
 
 def test_with_no_discovery_the_thresholds_never_add_up_to_alpha():

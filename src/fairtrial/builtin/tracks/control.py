@@ -8,7 +8,7 @@ positions `horizon` steps later. Each example comes from a trajectory of its own
 
 import numpy as np
 
-from fairtrial.builtin.runge_kutta import integrate
+from fairtrial.builtin.tracks.dynamics import integrate
 from fairtrial.core.seeding import stream
 from fairtrial.core.space import log
 from fairtrial.data.recipe import ADAMW, also_tuned

@@ -4,15 +4,17 @@ An example is a window of (angle, velocity, torque), and its target the state on
 Each comes from a trajectory of its own, so no two overlap.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from fairtrial.builtin.runge_kutta import integrate
 from fairtrial.core.seeding import stream
 from fairtrial.core.space import log
 from fairtrial.data.track import Track
 
 DAMPING = 0.2
 STEP_SECONDS = 0.25
+_SUBSTEPS = 4
 
 
 def build(
@@ -56,3 +58,17 @@ def _advance(state: np.ndarray, torque: np.ndarray) -> np.ndarray:
         return np.column_stack([velocity, torque - np.sin(angle) - DAMPING * velocity])
 
     return integrate(slope, state, STEP_SECONDS)
+
+
+def integrate(
+    slope: Callable[[np.ndarray], np.ndarray], state: np.ndarray, seconds: float
+) -> np.ndarray:
+    """The state a short time later, by four steps of the classical Runge-Kutta method."""
+    dt = seconds / _SUBSTEPS
+    for _ in range(_SUBSTEPS):
+        first = slope(state)
+        second = slope(state + dt / 2 * first)
+        third = slope(state + dt / 2 * second)
+        fourth = slope(state + dt * third)
+        state = state + dt / 6 * (first + 2 * second + 2 * third + fourth)
+    return state

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.records import RunRecord, RunRequest
@@ -258,7 +259,7 @@ class Store:
         if new:
             watched = Watched()
             try:
-                with watching(watched):  # a rehearsal runs the arm's code, and may fill its caches
+                with watching(watched):  # a preflight runs the arm's code, and may fill its caches
                     for name, request in new.items():
                         arm.known_keys[name] = arm.keys.key(request, backend.placement(request))
             except Unreadable as reason:
@@ -295,3 +296,30 @@ def _configuration(request: RunRequest) -> str:
     plain = str | int | float | None
     items = request.cfg.items()
     return json.dumps({str(name): it if isinstance(it, plain) else repr(it) for name, it in items})
+
+
+def stored_runs(path: Path) -> list[dict[str, Any]]:
+    """Every run of the store at `path`, oldest first. Unknown and non-finite values are None."""
+    file = path / FILE_NAME if path.is_dir() else path
+    if not file.is_file():
+        raise InputError(f"There is no store at {file}. Give the folder of --store or --out.")
+    with closing(Database(file, print)) as database:
+        return list(map(_exported, database.everything()))
+
+
+def _exported(row: dict[str, Any]) -> dict[str, Any]:
+    record = json.loads(row["record"], parse_constant=lambda _: None)
+    return {
+        "arm": row.get("role"),
+        "name": row.get("name"),
+        "code": row["arm"].hex()[:12],
+        "seed": row.get("seed"),
+        "draw": row.get("draw"),
+        "val": record["val"],
+        "test": record["test"],
+        # The row has the run's share of the trial's wall time, which depends on the workers.
+        "seconds": record.get("seconds") or row["seconds"],
+        "rejected": bool(row.get("rejected")),
+        "configuration": json.loads(row.get("configuration") or "null", parse_constant=str),
+        "record": record,
+    }

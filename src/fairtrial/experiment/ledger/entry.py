@@ -1,5 +1,6 @@
 """One trial's entry in a ledger, from its start to its report."""
 
+import hashlib
 import math
 import time
 from dataclasses import replace
@@ -7,21 +8,28 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from fairtrial.core.vocabulary import loss_sign
+import numpy as np
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.vocabulary import BOTH, loss_sign
 from fairtrial.experiment.conclusion import idea_name
-from fairtrial.experiment.confirm import repeated
 from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.files import PAGE, write_result
-from fairtrial.experiment.ledger import confirmations
-from fairtrial.experiment.ledger.folder import update_ledger
+from fairtrial.experiment.ledger.folder import open_ledger, update_ledger
 from fairtrial.experiment.ledger.revisions import keep_revisions
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import Setup
+from fairtrial.experiment.stages import repeated
 from fairtrial.report.change import change_text
-from fairtrial.result.ledger import Attempt, Ledger
-from fairtrial.result.result import Result
+from fairtrial.report.result import Result
+from fairtrial.result.ledger import Attempt, Confirmation, Ledger, Terms
 from fairtrial.verdict.assess import WINS
 from fairtrial.verdict.codes import finding
+from fairtrial.verdict.stats.multiplicity import lond_threshold, seeds_for_equal_power
+from fairtrial.verdict.stats.power import fewest_pairs
+from fairtrial.verdict.table import RunTable
+
+DEFAULT_SEEDS = 10
 
 
 class Entry:
@@ -67,11 +75,11 @@ class Entry:
 
     def confirmed(self, evidence: Evidence) -> Evidence:
         """A win stands only if it repeats on fresh seeds, at the ledger's next threshold."""
-        digest = self._digest = confirmations.scores_digest(evidence.table)
+        digest = self._digest = scores_digest(evidence.table)
         if self._attempt.is_retest or evidence.judgement.outcome not in WINS:
             return evidence
-        ledger = update_ledger(self._folder, lambda it: confirmations.with_confirmation(it, digest))
-        reserved = confirmations.confirmation_of(ledger, digest)
+        ledger = update_ledger(self._folder, lambda it: with_confirmation(it, digest))
+        reserved = confirmation_of(ledger, digest)
         assert reserved is not None
         if reserved.won is False:
             message = "This change was tested on fresh seeds before, and did not win there."
@@ -82,7 +90,7 @@ class Entry:
         runner.progress.plan(runner.runs + strategy.quote(spaces, math.inf).typical)
         evidence = repeated(evidence, strategy)
         won = bool(evidence.table.replication and evidence.table.replication.replicated)
-        update_ledger(self._folder, lambda it: confirmations.with_outcome(it, digest, won=won))
+        update_ledger(self._folder, lambda it: with_outcome(it, digest, won=won))
         return evidence
 
     def finish(self, evidence: Evidence, result: Result) -> None:
@@ -125,3 +133,78 @@ def describe_change(setup: Setup) -> str:
     revisions, space = [change_text(setup.change)] if setup.change else [], setup.spaces["idea"]
     entries = [f"{key}={getattr(space[key], '__name__', space[key])}" for key in setup.changed_keys]
     return ", ".join([*revisions, *setup.changed_parts, *entries]) or "nothing"
+
+
+def scores_digest(table: RunTable) -> str:
+    """The same for two attempts whose arms scored the same, however their code is written."""
+    scores = np.array([table.arms[side].scores for side in BOTH], dtype=np.float64)
+    return hashlib.blake2b(scores.tobytes(), digest_size=16).hexdigest()
+
+
+def confirmation_of(ledger: Ledger, digest: str) -> Confirmation | None:
+    return next((it for it in ledger.confirmations if it.scores_digest == digest), None)
+
+
+# Only a win on the shared seeds is tested on fresh ones, and only those tests use up the error
+# rate. That is sound because fresh seeds know nothing of how the change was picked.
+def with_confirmation(ledger: Ledger, digest: str) -> Ledger:
+    """Reserve seeds and a threshold for a change, unless it has had them before."""
+    if confirmation_of(ledger, digest):
+        return ledger
+    terms, earlier = ledger.terms, ledger.confirmations
+    threshold = lond_threshold(terms.alpha, len(earlier) + 1, sum(bool(it.won) for it in earlier))
+    reserved = Confirmation(
+        scores_digest=digest,
+        threshold=threshold,
+        first_seed=ledger.next_fresh_seed,
+        seeds=seeds_for_equal_power(terms.seeds, terms.alpha, threshold),
+    )
+    return ledger.model_copy(update={"confirmations": [*earlier, reserved]})
+
+
+def with_outcome(ledger: Ledger, digest: str, *, won: bool) -> Ledger:
+    """Record how a confirmation ended. Its first outcome stands."""
+    settled = [
+        it.model_copy(update={"won": won}) if (it.scores_digest, it.won) == (digest, None) else it
+        for it in ledger.confirmations
+    ]
+    return ledger.model_copy(update={"confirmations": settled})
+
+
+def on_ledgers_terms(options: CheckedOptions) -> CheckedOptions:
+    """The first attempt sets the terms. A later one may repeat them, or leave them out."""
+    assert options.ledger is not None
+    _refuse_other_designs(options)
+    seeds = options.seeds or max(DEFAULT_SEEDS, fewest_pairs(options.alpha))
+    asked = Terms(
+        alpha=options.alpha,
+        tuning=options.tuning or "adaptive",
+        seeds=int(seeds),
+        first_seed=options.first_seed,
+    )
+    terms, defaults = open_ledger(Path(options.ledger), asked).terms, CheckedOptions()
+    for name, value in terms:
+        if getattr(options, name) not in (value, getattr(defaults, name)):
+            raise InputError(
+                f"Every attempt in the ledger {options.ledger} runs with {name}={value}, so that "
+                f"none gets a second chance. Leave out {name}={getattr(options, name)}."
+            )
+    return replace(options, **dict(terms), store=options.store or options.ledger, confirm=False)
+
+
+def _refuse_other_designs(options: CheckedOptions) -> None:
+    refused = {
+        "protocol v1": options.protocol == "v1",
+        "a budget": options.budget is not None,
+        "automatic seeds": options.seeds == "auto",
+        "--fresh": options.fresh,
+        "--keep-runs": options.keep_runs,
+    }
+    if name := next((name for name, is_given in refused.items() if is_given), None):
+        raise InputError(
+            f"A ledger cannot be used with {name}: it needs one calibrated design for all attempts."
+        )
+    if not 0 < options.alpha < 0.5:
+        raise InputError(f"alpha must lie between 0 and 0.5, got {options.alpha!r}.")
+    if isinstance(options.seeds, int) and options.seeds < fewest_pairs(options.alpha):
+        raise InputError(f"A ledger needs {fewest_pairs(options.alpha)} seeds or more for a win.")

@@ -26,8 +26,8 @@ from fairtrial.experiment.ledger.folder import read_ledger
 from fairtrial.experiment.plan import Setup
 from fairtrial.experiment.revisions.copies import BASE_COMMIT
 from fairtrial.experiment.revisions.diff import patch_between
+from fairtrial.report.result import Result
 from fairtrial.result.ledger import Ledger
-from fairtrial.result.result import Result
 from fairtrial.training.external.command import folder_of
 
 _FILE_NAME, _VERSION = "arms.json", 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fairtrial.core.checkout import Checkout
 from fairtrial.experiment.revisions.git import entries, git, joined, line, start_repository
-from fairtrial.result.change import ChangedFile
+from fairtrial.result.comparison import ChangedFile
 
 
 def changed_files(old: Checkout, new: Checkout, protected: Collection[str]) -> list[ChangedFile]:

@@ -14,7 +14,7 @@ from fairtrial.experiment.plan import Setup
 from fairtrial.experiment.revisions.copies import Copies, copies_in, resolve
 from fairtrial.experiment.revisions.diff import changed_files
 from fairtrial.experiment.revisions.git import entries, line, repository_of
-from fairtrial.result.change import Change, Revision
+from fairtrial.result.comparison import Change, Revision
 from fairtrial.training.backend import Job
 from fairtrial.training.external.command import folder_of
 

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from fairtrial.experiment.revisions.git import entries
-from fairtrial.result.unfinished import FILE_NAME
+from fairtrial.result.result import FILE_NAME
 
 COPIES = ".fairtrial-copies"
 _RESULT_FILES = ("runs.sqlite", "ledger.json", "bench_report.json", ".unfinished")

@@ -2,16 +2,18 @@
 
 import copy
 import warnings
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from fairtrial.core.errors import InputError
-from fairtrial.ideas.adapter_clustering import checks, files, merging, model_methods
+from fairtrial.ideas.adapter_clustering import checks, files
+from fairtrial.ideas.adapter_clustering.files import FILE_NAME
 from fairtrial.ideas.adapter_clustering.low_rank import LowRank, Site, updates_on
 from fairtrial.ideas.adapter_clustering.partition import (
     best_partition,
@@ -25,6 +27,7 @@ Tasks = int | Sequence[int] | Tensor
 
 _NONE = -1
 _SETTINGS = ("tasks", "clusters", "rank", "ramp", "margin")
+_PROMPT_NAMES = ("inputs", "input_ids", "inputs_embeds")
 
 
 class _Updates(nn.ModuleList):
@@ -104,7 +107,7 @@ class ClusteredAdapters(nn.Module):
         self.updates = _Updates(
             LowRank(site, layer, clusters * rank, site.batch_axis(model)) for site, layer in adapted
         )
-        model_methods.wrap(self)
+        _wrap_methods(self)
         device = next(self.updates.parameters()).device
         for name in ("partition", "_challenger"):
             self.register_buffer(name, torch.full((tasks,), _NONE, device=device))
@@ -208,13 +211,13 @@ class ClusteredAdapters(nn.Module):
         PEFT adapters that the model has are merged too.
         """
         mask, twin = self._mask_of_one(task), copy.deepcopy(self)
-        factors = merging.factors_by_layer(twin.model, twin._updates, mask)
-        return merging.merged(twin.remove(), factors)
+        factors = files.factors_by_layer(twin.model, twin._updates, mask)
+        return files.merged(twin.remove(), factors)
 
     def export_peft(self, folder: files.Folder, task: int) -> None:
         """Write one task's adapter as a LoRA that `peft.PeftModel.from_pretrained` loads."""
-        factors = merging.factors_by_layer(self.model, self._updates, self._mask_of_one(task))
-        files.write_peft(folder, factors, **merging.peft_config(self.model, factors))
+        factors = files.factors_by_layer(self.model, self._updates, self._mask_of_one(task))
+        files.write_peft(folder, factors, **files.peft_config(self.model, factors))
         if changed := list(self._changed_by_training()):
             warnings.warn(
                 f"The model's own trained weights, such as {changed[0]!r}, are not part of "
@@ -224,7 +227,7 @@ class ClusteredAdapters(nn.Module):
 
     def remove(self) -> nn.Module:
         """Take the adapters out of the model, unfreeze what they froze, and return the model."""
-        model_methods.unwrap(self)
+        _unwrap_methods(self)
         for layer in self.model.modules():
             for key, update in updates_on(layer).items():
                 if update in self._updates:
@@ -285,3 +288,72 @@ class ClusteredAdapters(nn.Module):
             for update in self._updates:
                 stack.enter_context(update.serving.using(mask))
             yield
+
+
+def _wrap_methods(adapters: ClusteredAdapters) -> None:
+    """Make a Hugging Face model's `generate` and `save_pretrained` aware of its adapters."""
+    for module in adapters.model.modules():
+        for name, wrapper in _WRAPPERS.items():
+            if hasattr(type(module), name) and _is_adapted(module):
+                vars(module)[name] = partial(wrapper, adapters, getattr(module, name))
+
+
+def _unwrap_methods(adapters: ClusteredAdapters) -> None:
+    for module in adapters.model.modules():
+        for name, wrapper in _WRAPPERS.items():
+            method = vars(module).get(name)
+            if isinstance(method, partial) and (method.func, method.args[0]) == (wrapper, adapters):
+                del vars(module)[name]
+                if getattr(module, name) != method.args[1]:
+                    vars(module)[name] = method.args[1]
+
+
+def _is_adapted(module: nn.Module) -> bool:
+    is_hugging_face = hasattr(type(module), "save_pretrained")
+    return is_hugging_face and any(updates_on(layer) for layer in module.modules())
+
+
+def _generate(
+    adapters: ClusteredAdapters, generate: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    """Beam search and `num_return_sequences` repeat each prompt, so its task is repeated too."""
+    updates = adapters._updates
+    given = (*args[:1], *map(kwargs.get, _PROMPT_NAMES))
+    prompts = next((it for it in given if isinstance(it, Tensor)), None)
+    mask = updates[0].serving.mask
+    if prompts is None or mask is None or mask.ndim != 2:
+        return generate(*args, **kwargs)
+    if len(prompts) != len(mask):
+        raise InputError(f"task has {len(mask)} entries, but there are {len(prompts)} prompts.")
+    for update in updates:
+        update.repeats_rows = True
+    try:
+        return generate(*args, **kwargs)
+    finally:
+        for update in updates:
+            update.repeats_rows = False
+
+
+def _save_pretrained(
+    adapters: ClusteredAdapters,
+    save: Callable[..., Any],
+    save_directory: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    saved = save(save_directory, *args, **kwargs)
+    if not adapters._is_removed:
+        adapters.save(save_directory)
+        warnings.warn(
+            "from_pretrained will load this model without its clustered adapters. They are in "
+            f"{FILE_NAME} beside it: add them with ClusteredAdapters.load(model, folder). For a "
+            "model that needs no such step, save adapters.merge(task).",
+            stacklevel=2,
+        )
+    return saved
+
+
+_WRAPPERS: dict[str, Callable[..., Any]] = {
+    "generate": _generate,
+    "save_pretrained": _save_pretrained,
+}

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import fairtrial as ft
 from fairtrial.ideas.multilevel_gradient.estimator import MultilevelGradient
-from fairtrial.ideas.multilevel_gradient.levels import geometric
+from fairtrial.ideas.multilevel_gradient.statistics import geometric
 
 _MEMORY = 2048
 _PROBE_WINDOW, _PROBE_WINDOWS = 16, 50

@@ -11,9 +11,8 @@ from torch.optim.optimizer import ParamsT
 
 from fairtrial.core.errors import InputError
 from fairtrial.ideas.extra_passes import buffers_preserved, refuse_reentrant_checkpoints
-from fairtrial.ideas.multilevel_gradient import levels as laws
-from fairtrial.ideas.multilevel_gradient.mixing import autocorrelation_time
-from fairtrial.ideas.multilevel_gradient.tally import Report, Tally
+from fairtrial.ideas.multilevel_gradient import statistics
+from fairtrial.ideas.multilevel_gradient.statistics import Report, Tally, autocorrelation_time
 
 Loss = Callable[[Any], Tensor]
 
@@ -83,7 +82,11 @@ class MultilevelGradient:
     @property
     def probabilities(self) -> list[float]:
         """The probability of each level from 1 up, in the next update."""
-        return laws.adapted(self._energies) if self.adaptive else laws.geometric(self.levels)
+        return (
+            statistics.adapted(self._energies)
+            if self.adaptive
+            else statistics.geometric(self.levels)
+        )
 
     @property
     def report(self) -> Report:
@@ -117,7 +120,7 @@ class MultilevelGradient:
             estimate = estimate + correction * self._weight(probabilities[level - 1])
             correction_norm = float(correction.norm())
             energy = correction_norm * correction_norm
-            self._energies[level - 1] = laws.updated(self._energies[level - 1], energy)
+            self._energies[level - 1] = statistics.updated(self._energies[level - 1], energy)
         excess = 0.0 if self.clip is None else float(estimate.norm()) / self.clip
         self._tally.add(size, fine, correction_norm, clipped=excess > 1)
         passes.add_to_grad(estimate / excess if excess > 1 else estimate)

@@ -15,7 +15,7 @@ from fairtrial.data.readers.logs import Log, read_log, with_numbers
 from fairtrial.data.readers.tensorboard_events import is_event_file, merged_events
 from fairtrial.data.readers.text import decode, read_bytes
 from fairtrial.imported.logs.configs import is_config
-from fairtrial.imported.scores.nested_json import metric_records
+from fairtrial.imported.scores.exports import metric_records
 from fairtrial.imported.scores.request import Request
 from fairtrial.imported.scores.run_names import split_seed
 

@@ -11,8 +11,8 @@ from fairtrial.imported.reports.description import table_of
 from fairtrial.imported.reports.model import Report
 from fairtrial.imported.reports.pairs import Pairs, duplicates, missing, pair_up, unpaired
 from fairtrial.report.sentences import invalid_sentence, verdict_sentence
-from fairtrial.result.audited import Audit, UntestedComparison
-from fairtrial.result.comparison import Finding
+from fairtrial.result.comparison import V1_ALPHA, Finding
+from fairtrial.result.imported import Audit, UntestedComparison
 from fairtrial.verdict import v1
 from fairtrial.verdict.assess import Judgement, assess, findings_in
 from fairtrial.verdict.codes import CODES, finding
@@ -99,7 +99,7 @@ def _criteria(report: Report) -> Criteria:
         return Criteria(direction=report.direction)
     return Criteria(
         direction=report.direction,
-        alpha=v1.ALPHA if notes.alpha is None else notes.alpha,
+        alpha=V1_ALPHA if notes.alpha is None else notes.alpha,
         margin=notes.margin,
         goal="no-worse" if notes.goal == "no-worse" else "better",
         equal="time" if notes.equal == "time" else "steps",

@@ -8,7 +8,7 @@ from fairtrial.data.readers.cells import quoted
 from fairtrial.imported.reports.arithmetic import p_fits
 from fairtrial.imported.reports.fields import Stated
 from fairtrial.imported.reports.model import Prediction, Report
-from fairtrial.result.comparison import V1Verdict
+from fairtrial.result.comparison import GAIN, V1_ALPHA, V1Verdict, v1_verdict
 from fairtrial.verdict import v1
 from fairtrial.verdict.assess import Judgement
 
@@ -29,10 +29,10 @@ def fitting_verdicts(
         p_values = list(p_range or (0.0, 1.0))
     else:
         p_values = [stated.p_value.value]
-        if stated.p_value.value == v1.ALPHA:  # it may have been rounded down
+        if stated.p_value.value == V1_ALPHA:  # it may have been rounded down
             p_values.append(1.0)
     ahead: Side = "idea" if loss_sign(report.direction) * delta < 0 else "baseline"
-    return [v1.verdict(ahead, p_value) for p_value in p_values]
+    return [v1_verdict(ahead, p_value) for p_value in p_values]
 
 
 def check_verdicts(
@@ -47,7 +47,7 @@ def check_verdicts(
     if report.is_fair and outcome:
         claims = wins = [outcome == "better"]
     else:
-        claims = [verdict == v1.GAIN for verdict in verdicts]
+        claims = [verdict == GAIN for verdict in verdicts]
         wins = [claim and backed for claim in claims]
     yield from _among(stated.verdict, verdicts)
     yield from _among(stated.system_worked, [*wins, *claims])

@@ -11,13 +11,13 @@ from fairtrial.core.vocabulary import Direction, Equal, Goal, loss_sign
 from fairtrial.data.readers.cells import quoted
 from fairtrial.imported.scores import names
 from fairtrial.imported.scores.assessment import Assessment
-from fairtrial.imported.scores.contest import Contest, set_up
-from fairtrial.imported.scores.drawn_curves import drawn_curves
+from fairtrial.imported.scores.contest import IdeaComparison, set_up
+from fairtrial.imported.scores.curves import drawn_curves
 from fairtrial.imported.scores.layout import Layout
 from fairtrial.imported.scores.request import Request, Rows
 from fairtrial.imported.scores.sources import arm_labels, gather
 from fairtrial.imported.scores.verdicts import judge_ideas
-from fairtrial.result.compared import Compared, IdeaVerdict
+from fairtrial.result.imported import Compared, IdeaVerdict
 from fairtrial.verdict.criteria import Criteria
 
 
@@ -155,7 +155,7 @@ def _rank(verdict: IdeaVerdict, sign: int) -> tuple[bool, float]:
     return verdict.next != "keep", sign * (verdict.delta_mean or 0.0)
 
 
-def _few_runs_a_task(contests: list[Contest], alpha: float) -> list[str]:
+def _few_runs_a_task(contests: list[IdeaComparison], alpha: float) -> list[str]:
     tasks = [matchup for it in contests if len(it.matchups) > 1 for matchup in it.matchups]
     smallest = min((matchup.smallest_p for matchup in tasks), default=1.0)
     if smallest == 1 or smallest <= alpha / len(tasks):
@@ -169,7 +169,7 @@ def _few_runs_a_task(contests: list[Contest], alpha: float) -> list[str]:
     return [note]
 
 
-def _pairing(layout: Layout, contests: list[Contest], paired: bool | None) -> list[str]:
+def _pairing(layout: Layout, contests: list[IdeaComparison], paired: bool | None) -> list[str]:
     notes = []
     if layout.task is not None:
         notes.append(f"Column {quoted(layout.task)} names the tasks; runs meet within a task.")

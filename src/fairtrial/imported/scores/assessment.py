@@ -17,7 +17,7 @@ from fairtrial.imported.scores.censoring import (
     evaluation_findings,
     evaluation_gaps,
 )
-from fairtrial.imported.scores.contest import Contest
+from fairtrial.imported.scores.contest import IdeaComparison
 from fairtrial.imported.scores.curves import one_row_per_run
 from fairtrial.imported.scores.histories import find_histories
 from fairtrial.imported.scores.hyperparameters import SettingColumns
@@ -74,7 +74,7 @@ class Assessment:
         distinct = len({tuple(curve.scores) for curve in curves}) == len(curves)
         return bool(self._censored) or (self._request.reach is not None and distinct)
 
-    def table(self, contest: Contest, margin: float | None) -> RunTable:
+    def table(self, contest: IdeaComparison, margin: float | None) -> RunTable:
         idea, scores = contest.names["idea"], contest.scores
         arms = {
             str(side): replace(
@@ -100,20 +100,20 @@ class Assessment:
             findings=findings,
         )
 
-    def _with_search(self, arm: ArmRuns, contest: Contest, side: Side) -> ArmRuns:
+    def _with_search(self, arm: ArmRuns, contest: IdeaComparison, side: Side) -> ArmRuns:
         if not self._studies:
             return arm
         tasks = {matchup.task for matchup in contest.matchups}
         return replace(arm, search=describe_search(self._studies, contest.names[side], tasks))
 
-    def _caveat(self, contest: Contest) -> tuple[str, str] | None:
+    def _caveat(self, contest: IdeaComparison) -> tuple[str, str] | None:
         if not self._studies:
             return _UNKNOWN_CAVEAT
         tasks, name = {matchup.task for matchup in contest.matchups}, contest.names["baseline"]
         own = [study.tried for study in self._studies if study.arm == name and study.task in tasks]
         return _LISTED_CAVEAT if all(tried == own[0] for tried in own) else None
 
-    def _seconds(self, contest: Contest, side: Side) -> list[float]:
+    def _seconds(self, contest: IdeaComparison, side: Side) -> list[float]:
         """Each run's time, unless that is what is judged, or the runs' logs count their steps."""
         layout = self.layout
         columns = [

@@ -9,7 +9,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.vocabulary import BOTH, other
 from fairtrial.data.readers.cells import listed
 from fairtrial.imported.scores.arm_scores import finished_scores
-from fairtrial.imported.scores.contest import Contest
+from fairtrial.imported.scores.contest import IdeaComparison
 from fairtrial.imported.scores.curves import SAME_LENGTH
 from fairtrial.imported.scores.layout import Layout
 from fairtrial.result.comparison import Finding
@@ -65,7 +65,7 @@ def censor(layout: Layout) -> tuple[Layout, list[Censored]]:
     return replace(layout, table=table).take(kept), list(censored.values())
 
 
-def censoring_findings(censored: list[Censored], contest: Contest) -> Iterator[Finding]:
+def censoring_findings(censored: list[Censored], contest: IdeaComparison) -> Iterator[Finding]:
     matchups = {matchup.task: matchup for matchup in contest.matchups}
     runs = {
         side: [it for it in censored if it.arm == contest.names[side] and it.task in matchups]
@@ -104,7 +104,7 @@ def evaluation_gaps(layout: Layout) -> dict[tuple[str, str], float]:
 
 
 def evaluation_findings(
-    gaps: dict[tuple[str, str], float], contest: Contest, margin: float | None
+    gaps: dict[tuple[str, str], float], contest: IdeaComparison, margin: float | None
 ) -> Iterator[Finding]:
     """Sparse evaluation hides a difference in times, and uneven evaluation makes one."""
     tasks = [

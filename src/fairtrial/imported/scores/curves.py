@@ -12,10 +12,13 @@ from fairtrial.imported.scores import names
 from fairtrial.imported.scores.histories import Histories
 from fairtrial.imported.scores.layout import Curve, Layout, choosing_direction
 from fairtrial.imported.scores.request import Request
+from fairtrial.result.imported import Curves, RunCurve
 
 CUT_SHORT = "cut short"
 SAME_LENGTH = 0.95
 """A run that has this share of another's length counts as equally long."""
+_MOST_RUNS = 20
+_MOST_POINTS = 200
 
 
 def one_row_per_run(
@@ -154,3 +157,19 @@ def _short(curves: dict[int, Curve], in_seconds: bool) -> list[int]:
         if curve.steps[-1] < enough
         and not (in_seconds and len(curve.steps) >= SAME_LENGTH * most_rows)
     ]
+
+
+def drawn_curves(layout: Layout, target: float | None) -> Curves | None:
+    arms, tasks, runs = layout.table.columns[layout.arm], layout.tasks, []
+    for rows in layout.grouped([]) if layout.curves else ():
+        for row in rows[:_MOST_RUNS]:
+            curve = layout.curves[row]
+            points = [
+                it for it in zip(curve.steps, curve.scores, strict=True) if math.isfinite(it[1])
+            ]
+            if len(points) > 1:
+                stride = math.ceil(len(points) / _MOST_POINTS)
+                thinned = [*points[:-1:stride], points[-1]]
+                runs.append(RunCurve(arm=arms[row], task=tasks[row], points=thinned))
+    step, metric = layout.curve_axes
+    return Curves(step=step, metric=metric, target=target, runs=runs) if runs else None

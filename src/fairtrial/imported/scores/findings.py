@@ -9,7 +9,7 @@ import numpy as np
 
 from fairtrial.core.vocabulary import BOTH, Side
 from fairtrial.data.readers.cells import listed
-from fairtrial.imported.scores.contest import Contest
+from fairtrial.imported.scores.contest import IdeaComparison
 from fairtrial.imported.scores.matchup import Matchup, Scores, share_seeds
 from fairtrial.result.comparison import Finding
 from fairtrial.verdict.assess import Judgement, assess
@@ -17,7 +17,7 @@ from fairtrial.verdict.codes import finding
 from fairtrial.verdict.stats import power
 
 
-def score_findings(contest: Contest, bare: Judgement) -> list[Finding]:
+def score_findings(contest: IdeaComparison, bare: Judgement) -> list[Finding]:
     """`bare` is the judgement without them."""
     return [
         *_gaps_and_repeats(contest, bare),
@@ -30,7 +30,7 @@ def score_findings(contest: Contest, bare: Judgement) -> list[Finding]:
     ]
 
 
-def _gaps_and_repeats(contest: Contest, bare: Judgement) -> Iterator[Finding]:
+def _gaps_and_repeats(contest: IdeaComparison, bare: Judgement) -> Iterator[Finding]:
     missing, repeated = _runs(contest, Matchup.missing), _runs(contest, Matchup.repeated)
     if not missing and not repeated:
         return
@@ -58,7 +58,7 @@ def _gaps_and_repeats(contest: Contest, bare: Judgement) -> Iterator[Finding]:
         yield finding("duplicate_runs", message, bars=bars, mild=not (matters and differ))
 
 
-def _blank_scores(contest: Contest) -> Iterator[Finding]:
+def _blank_scores(contest: IdeaComparison) -> Iterator[Finding]:
     if sides := [side for side in BOTH if any(it.blank(side) for it in contest.matchups)]:
         message = (
             f"The score is empty for {_runs(contest, Matchup.blank)}, though the run has ended. "
@@ -68,7 +68,7 @@ def _blank_scores(contest: Contest) -> Iterator[Finding]:
         yield finding("diverged", message, bars=sides)
 
 
-def _runs(contest: Contest, select: Callable[[Matchup, Side], list[str]]) -> str:
+def _runs(contest: IdeaComparison, select: Callable[[Matchup, Side], list[str]]) -> str:
     parts = []
     for side in BOTH:
         runs = [
@@ -84,7 +84,7 @@ def _runs(contest: Contest, select: Callable[[Matchup, Side], list[str]]) -> str
     return "; ".join(parts)
 
 
-def _could_change_verdict(contest: Contest, bare: Judgement) -> bool:
+def _could_change_verdict(contest: IdeaComparison, bare: Judgement) -> bool:
     if bare.difference.leader is None:
         return False
     worst = contest.scores_against(bare.difference.leader)
@@ -97,7 +97,7 @@ def _could_change_verdict(contest: Contest, bare: Judgement) -> bool:
     )
 
 
-def _one_sided_tasks(contest: Contest) -> Iterator[Finding]:
+def _one_sided_tasks(contest: IdeaComparison) -> Iterator[Finding]:
     if contest.one_sided_tasks:
         message = (
             f"Only one arm has scores for {listed(contest.one_sided_tasks)}, so the verdict would "
@@ -106,7 +106,7 @@ def _one_sided_tasks(contest: Contest) -> Iterator[Finding]:
         yield finding("missing_scores", message, bars=BOTH)
 
 
-def _copied_scores(contest: Contest) -> Iterator[Finding]:
+def _copied_scores(contest: IdeaComparison) -> Iterator[Finding]:
     """Rows pasted twice under new labels, or a seed that changes nothing."""
     if contest.may_tie:
         return
@@ -130,7 +130,7 @@ def _copies(scores: Scores) -> int:
     return min(math.gcd(*sample) for sample in counts)
 
 
-def _ignored_pairing(contest: Contest) -> Iterator[Finding]:
+def _ignored_pairing(contest: IdeaComparison) -> Iterator[Finding]:
     matchups = contest.matchups
     if not matchups[0].paired and all(share_seeds(*item.arms.values()) for item in matchups):
         message = (
@@ -141,7 +141,7 @@ def _ignored_pairing(contest: Contest) -> Iterator[Finding]:
         yield finding("ignored_pairing", message)
 
 
-def _mixed_units(contest: Contest) -> Iterator[Finding]:
+def _mixed_units(contest: IdeaComparison) -> Iterator[Finding]:
     for matchup in contest.matchups:
         arms = (matchup.scores.baseline, matchup.scores.idea)
         small, large = sorted(
@@ -160,7 +160,7 @@ def _mixed_units(contest: Contest) -> Iterator[Finding]:
             return
 
 
-def _seeds_shared_by_tasks(contest: Contest, bare: Judgement) -> Iterator[Finding]:
+def _seeds_shared_by_tasks(contest: IdeaComparison, bare: Judgement) -> Iterator[Finding]:
     """One lucky model scored on ten tasks is one piece of evidence, not ten."""
     if bare.difference.leader is None or len(contest.matchups) == 1:
         return

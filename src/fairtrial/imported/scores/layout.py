@@ -11,8 +11,13 @@ from fairtrial.data.readers.footer import names_a_statistic
 from fairtrial.data.readers.header import is_unnamed
 from fairtrial.data.readers.table import Table
 from fairtrial.imported.scores import columns, names, shapes
-from fairtrial.imported.scores.arms import choose_arms, match_arm
-from fairtrial.imported.scores.filters import Condition, keep_rows, parse_condition
+from fairtrial.imported.scores.filters import (
+    Condition,
+    choose_arms,
+    keep_rows,
+    match_arm,
+    parse_condition,
+)
 from fairtrial.imported.scores.request import Request
 from fairtrial.imported.scores.run_names import with_name_parts
 

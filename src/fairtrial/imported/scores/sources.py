@@ -21,8 +21,7 @@ from fairtrial.imported.logs.discovery import find_metric
 from fairtrial.imported.logs.folders import read_folders, table_of_log, wanted_names
 from fairtrial.imported.scores import names
 from fairtrial.imported.scores.columns import find_column
-from fairtrial.imported.scores.exports import unpacked
-from fairtrial.imported.scores.nested_json import metric_records
+from fairtrial.imported.scores.exports import metric_records, unpacked
 from fairtrial.imported.scores.request import Request
 
 

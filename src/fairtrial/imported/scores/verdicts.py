@@ -6,11 +6,11 @@ from typing import Any
 
 from fairtrial.core.vocabulary import other
 from fairtrial.data.readers.cells import listed
-from fairtrial.imported.scores.contest import Contest
+from fairtrial.imported.scores.contest import IdeaComparison
 from fairtrial.imported.scores.findings import score_findings
 from fairtrial.report.sentences import number, pairs_name, verdict_sentence
-from fairtrial.result.compared import AcrossTasks, Estimate, IdeaVerdict, TaskVerdict
 from fairtrial.result.comparison import Finding
+from fairtrial.result.imported import AcrossTasks, Estimate, IdeaVerdict, TaskVerdict
 from fairtrial.verdict.assess import Judgement, assess
 from fairtrial.verdict.codes import finding
 from fairtrial.verdict.criteria import Criteria
@@ -21,8 +21,8 @@ from fairtrial.verdict.table import RunTable
 
 
 def judge_ideas(
-    contests: list[Contest],
-    table_of: Callable[[Contest], RunTable],
+    contests: list[IdeaComparison],
+    table_of: Callable[[IdeaComparison], RunTable],
     criteria: Criteria,
     metric: str,
 ) -> list[IdeaVerdict]:
@@ -52,7 +52,9 @@ def judge_ideas(
 
 
 def _holm(
-    contests: list[Contest], table_of: Callable[[Contest], RunTable], criteria: Criteria
+    contests: list[IdeaComparison],
+    table_of: Callable[[IdeaComparison], RunTable],
+    criteria: Criteria,
 ) -> list[Judgement]:
     alone = [assess(table_of(contest), criteria) for contest in contests]
     thresholds = holm_thresholds([item.difference.p_value for item in alone], criteria.alpha)
@@ -62,7 +64,9 @@ def _holm(
     ]
 
 
-def _fields(contest: Contest, bare: Judgement, known: list[Finding], metric: str) -> dict[str, Any]:
+def _fields(
+    contest: IdeaComparison, bare: Judgement, known: list[Finding], metric: str
+) -> dict[str, Any]:
     scores = contest.scores
     final = bare.with_findings([*known, *score_findings(contest, bare)])
     pairs = pairs_name(final.comparison, len(contest.matchups))
@@ -102,7 +106,7 @@ def _opposing_tasks(tasks: dict[str, Judgement], overall: Judgement) -> list[Fin
     return [finding("tasks_disagree", message, bars=[leader])]
 
 
-def _across_tasks(contest: Contest, criteria: Criteria) -> AcrossTasks:
+def _across_tasks(contest: IdeaComparison, criteria: Criteria) -> AcrossTasks:
     filled = (
         with_worst_for_diverged([it.baseline, it.idea], criteria.direction)
         for it in contest.by_task

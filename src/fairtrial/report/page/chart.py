@@ -7,8 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fairtrial.report.digits import with_decimals
-from fairtrial.report.sentences import number
+from fairtrial.report.sentences import number, with_decimals
 
 WIDTH = 420
 _LARGEST = 1e100

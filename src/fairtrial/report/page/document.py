@@ -1,19 +1,20 @@
-"""What a page says, apart from its format. Every string here is plain text."""
+"""A page's content, in which every string is plain text, and its HTML and Markdown forms."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
 
 from fairtrial.core.vocabulary import Outcome
+from fairtrial.report.console import Table, printable
 from fairtrial.report.page.chart import Chart
 from fairtrial.result.comparison import Finding
 
-
-@dataclass(frozen=True)
-class Table:
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str = ""
-    """Printed under the table, to say what its numbers are."""
+# An underscore inside a word is no emphasis, and codes such as grid_edge read better bare.
+_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,57 @@ class Page:
     next: str = ""
     """What to do, in one line under the verdict."""
     sections: Sequence[Section]
+
+
+def to_html(page: Page, *, whole: bool = True) -> str:
+    """Unless `whole`, a fragment for a notebook, whose styles reach nothing outside it."""
+    return _template().render(page=page, whole=whole)
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("fairtrial.report.page", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+    )
+    return environment.get_template("page.html")
+
+
+def to_markdown(page: Page) -> str:
+    outcome = f"**{page.outcome.upper()}.** " if page.outcome else ""
+    blocks = [f"## {_text(page.title)}", outcome + _text(page.verdict)]
+    if page.next:
+        blocks.append(_text(page.next))
+    for section in page.sections:
+        blocks += _section(section)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _section(section: Section) -> list[str]:
+    outcome = f": {section.outcome}" if section.outcome else ""
+    blocks = [f"### {_text(section.title)}{outcome}", *map(_text, section.paragraphs)]
+    blocks += [_text(figure.gist) for figure in section.figures if figure.gist]
+    if section.table:
+        blocks += filter(None, [_table(section.table), _text(section.table.note)])
+    if section.findings:
+        lines = (
+            f"- **{_text(it.code)}** ({it.status}): {_text(it.message)}" for it in section.findings
+        )
+        blocks.append("\n".join(lines))
+    if section.code:
+        blocks.append("\n".join(f"    {line}" for line in printable(section.code).splitlines()))
+    return blocks if len(blocks) > 1 or outcome else []  # it may have held only figures
+
+
+def _table(table: Table) -> str:
+    rows = [map(_text, table.header), ["---"] * len(table.header)]
+    rows += [map(_text, row) for row in table.rows]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _text(words: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", " ".join(printable(words).split()))

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
-from fairtrial.report.compared import evidence_sentences, tasks_table, verdicts_or_scores
+from fairtrial.report.console import Table
+from fairtrial.report.imported import evidence_sentences, tasks_table, verdicts_or_scores
 from fairtrial.report.page import figures
-from fairtrial.report.page.document import Page, Section, Table
-from fairtrial.report.page.run_curves import run_curves
+from fairtrial.report.page.chart import Axis, Chart
+from fairtrial.report.page.document import Figure, Page, Section
 from fairtrial.report.prose import across_tasks_sentences, next_sentence, outcome_counts
 from fairtrial.report.sentences import effect_sentence
 from fairtrial.report.tables import AUDIT_HEADER, audit_cells
-from fairtrial.result.audited import Audit
-from fairtrial.result.compared import Compared
 from fairtrial.result.comparison import Comparison
+from fairtrial.result.imported import Audit, Compared, Curves, IdeaVerdict, RunCurve
 
 _MOST_IN_FULL = 50
+_MOST_TASKS = 12
 
 
 def compared_page(result: Compared, command: str) -> Page:
@@ -82,3 +83,44 @@ def _audit_section(audit: Audit, *, titled: bool) -> Section:
         figures=figures.effect(tested, None) if tested else [],
         findings=audit.findings,
     )
+
+
+def run_curves(curves: Curves | None, idea: IdeaVerdict) -> list[Figure]:
+    """For each task, the whole of training and then its second half, where arms are told apart."""
+    if curves is None:
+        return []
+    sides = {idea.baseline: "baseline", idea.idea: "idea"}
+    tasks: dict[str, list[RunCurve]] = {}
+    for run in curves.runs:
+        if run.arm in sides:
+            tasks.setdefault(run.task, []).append(run)
+    figures = []
+    for task, runs in list(tasks.items())[:_MOST_TASKS]:
+        title = curves.metric + (f" on {task}" if task else "")
+        caption = "Each line is a run, for up to 20 of each arm."
+        caption += " The level line is the target." * (curves.target is not None)
+        lines = [(sides[run.arm], run.points) for run in runs]
+        figures.append(Figure(title, _chart(lines, curves, sides), caption))
+        half = max(run.points[-1][0] for run in runs) / 2
+        late = [(side, [it for it in points if it[0] >= half]) for side, points in lines]
+        if len(tasks) == 1 and curves.target is None and all(len(it) > 2 for _, it in late):
+            figures.append(Figure(f"{title}, second half", _chart(late, curves, sides), caption))
+    return figures
+
+
+def _chart(
+    lines: list[tuple[str, list[tuple[float, float]]]], curves: Curves, sides: dict[str, str]
+) -> Chart:
+    steps, scores = zip(*(point for _, points in lines for point in points), strict=True)
+    target = [] if curves.target is None else [curves.target]
+    chart = Chart(
+        Axis.around(curves.step, steps, whole=max(steps) - min(steps) >= 1),
+        Axis.around("", [*scores, *target]),
+        {side: arm for arm, side in sides.items()},
+    )
+    for value in target:
+        chart.line([(chart.x.low, value), (chart.x.high, value)], "mark")
+    # The baseline is dashed and on top, so that it shows where the arms coincide.
+    for side, points in sorted(lines, key=lambda line: line[0] == "baseline"):
+        chart.line(points, "baseline dashed" if side == "baseline" else side)
+    return chart

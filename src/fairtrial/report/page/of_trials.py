@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from fairtrial.report.across import across_table, change_sentences, summaries
 from fairtrial.report.change import change_section
-from fairtrial.report.page import across_figures, figures
-from fairtrial.report.page.document import Figure, Page, Section, Table
+from fairtrial.report.console import Table
+from fairtrial.report.page import figures
+from fairtrial.report.page.document import Figure, Page, Section
 from fairtrial.report.prose import (
     design_sentences,
     effect_sentences,
@@ -24,10 +25,10 @@ from fairtrial.report.tables import (
     study_table,
 )
 from fairtrial.result.across import Across
-from fairtrial.result.result import Result
+from fairtrial.result.result import ResultFields
 
 
-def trials_page(results: Sequence[Result]) -> Page:
+def trials_page(results: Sequence[ResultFields]) -> Page:
     if len(results) == 1:
         return _trial_page(results[0])
     repeated = summaries(results)
@@ -71,7 +72,7 @@ def trials_page(results: Sequence[Result]) -> Page:
     )
 
 
-def _trial_page(result: Result) -> Page:
+def _trial_page(result: ResultFields) -> Page:
     report = result.bench_report
     predictions = report.mechanism_signature.predictions
     sections = [
@@ -109,12 +110,12 @@ def _trial_page(result: Result) -> Page:
     )
 
 
-def _subject(result: Result) -> str:
+def _subject(result: ResultFields) -> str:
     track = result.bench_report.track
     return result.name if track == "external" else f"{result.name} on {track}"
 
 
-def _title(result: Result) -> str:
+def _title(result: ResultFields) -> str:
     across = result.across
     return _subject(result) + (f" at {across.key}={across.value}" if across else "")
 
@@ -123,22 +124,22 @@ def _if_any(title: str, table: Table | None) -> list[Section]:
     return [Section(title=title, table=table)] if table else []
 
 
-def _across(result: Result, across: Across, *, with_verdict: bool = True) -> Section:
+def _across(result: ResultFields, across: Across, *, with_verdict: bool = True) -> Section:
     return Section(
         title=f"{_subject(result)}, across {across.key}" if with_verdict else "Evidence",
         paragraphs=[across.verdict] * with_verdict + change_sentences(across),
-        figures=across_figures.all_of(across, result.bench_report.metric),
+        figures=figures.across_figures(across, result.bench_report.metric),
         table=across_table(across),
     )
 
 
-def _setup(result: Result) -> Section:
+def _setup(result: ResultFields) -> Section:
     report = result.bench_report
     paragraphs = [*design_sentences(result), *split_sentences(report)]
     return Section(title="Setup", paragraphs=paragraphs, table=setup_table(report))
 
 
-def _training(result: Result) -> list[Figure]:
+def _training(result: ResultFields) -> list[Figure]:
     return [
         *figures.tuning(result.bench_report),
         *figures.learning(result.validation_curves, "Validation curves"),
@@ -146,13 +147,13 @@ def _training(result: Result) -> list[Figure]:
     ]
 
 
-def _limits(result: Result) -> Section:
+def _limits(result: ResultFields) -> Section:
     choice = result.bench_report.track_choice
     reason = [f"Why this track: {choice}"] if choice else []
     return Section(title="Limits", paragraphs=[result.limitations, *reason])
 
 
-def _evidence(result: Result) -> Section:
+def _evidence(result: ResultFields) -> Section:
     report = result.bench_report
     margin = (report.protocol_notes.margin or 0) * abs(report.arms["baseline"].mean or 0)
     is_lower = report.metric_direction == "lower is better"
@@ -172,6 +173,6 @@ def _evidence(result: Result) -> Section:
     )
 
 
-def _reproduction(result: Result) -> Section:
+def _reproduction(result: ResultFields) -> Section:
     versions = ", ".join(f"{name} {version}" for name, version in result.environment.items())
     return Section(title="To reproduce", paragraphs=[f"With {versions}:"], code=result.how_to_run)

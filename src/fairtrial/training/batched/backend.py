@@ -12,7 +12,7 @@ import torch
 from fairtrial.core.errors import InputError, user_code
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.core.space import continuous_ranges
-from fairtrial.data.problem_cache import problem_for
+from fairtrial.data.problem import problem_for
 from fairtrial.training.backend import Job, Placement
 from fairtrial.training.batched.eligibility import (
     BatchLayout,
@@ -21,12 +21,11 @@ from fairtrial.training.batched.eligibility import (
     refusing_on_error,
     require_plain,
 )
-from fairtrial.training.conditions import training_conditions
 from fairtrial.training.device_memory import watching_memory
 from fairtrial.training.inputs.watch import notes_inputs
-from fairtrial.training.loop.backend import TrackBackend
-from fairtrial.training.loop.rehearsal import Rehearsal, rehearse
-from fairtrial.training.loop.trainer import train_on_loop
+from fairtrial.training.loop.backend import TrackBackend, train_on_loop
+from fairtrial.training.loop.preflight import Preflight, run_preflight
+from fairtrial.training.numerics import training_conditions
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class RunPlan:
 class AutoBackend(TrackBackend):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._rehearsals: dict[str, Rehearsal] = {}
+        self._preflights: dict[str, Preflight] = {}
         self._layouts: dict[tuple[str, bool], BatchLayout | str] = {}
         """For each kind of run, with and without probes: its layout, or why it has none."""
 
@@ -70,14 +69,14 @@ class AutoBackend(TrackBackend):
 
     def plan(self, request: RunRequest) -> RunPlan:
         kind = self._kind(request)
-        if kind not in self._rehearsals:
-            self._rehearsals[kind] = self.rehearse_with(_rehearse, request)
-        rehearsal = self._rehearsals[kind]
-        plan = RunPlan(min(rehearsal.threads, self.most_threads), rehearsal.peak_memory_bytes)
+        if kind not in self._preflights:
+            self._preflights[kind] = self.run_check(_run_preflight, request)
+        preflight = self._preflights[kind]
+        plan = RunPlan(min(preflight.threads, self.most_threads), preflight.peak_memory_bytes)
         if request.alone or not self.batches:
             return plan
         if (kind, request.probed) not in self._layouts:
-            self._layouts[kind, request.probed] = self.rehearse_with(_layout, request, rehearsal)
+            self._layouts[kind, request.probed] = self.run_check(_layout, request, preflight)
         if isinstance(found := self._layouts[kind, request.probed], BatchLayout):
             return replace(plan, layout=found)
         self._insist(found)
@@ -126,16 +125,16 @@ class AutoBackend(TrackBackend):
             )
 
 
-def _rehearse(job: Job, request: RunRequest) -> Rehearsal:
+def _run_preflight(job: Job, request: RunRequest) -> Preflight:
     with training_conditions(), watching_memory(job.device, 1), user_code(f"The {job.role} arm"):
-        return rehearse(job, request)
+        return run_preflight(job, request)
 
 
-def _layout(job: Job, request: RunRequest, rehearsal: Rehearsal) -> BatchLayout | str:
+def _layout(job: Job, request: RunRequest, preflight: Preflight) -> BatchLayout | str:
     assert job.track is not None
     try:
-        require_plain(job, problem_for(job.track, request.seed), rehearsal)
-        width = batch_width(job, rehearsal.peak_memory_bytes)
+        require_plain(job, problem_for(job.track, request.seed), preflight)
+        width = batch_width(job, preflight.peak_memory_bytes)
         try:
             from fairtrial.training.batched.check import CHECK_WIDTH, checked_layout
         except (ImportError, AttributeError, KeyError) as error:

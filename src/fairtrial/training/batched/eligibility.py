@@ -10,7 +10,7 @@ from fairtrial.core.records import RunRequest
 from fairtrial.core.space import continuous_ranges
 from fairtrial.data.problem import Problem
 from fairtrial.training.backend import Job
-from fairtrial.training.loop.rehearsal import Rehearsal
+from fairtrial.training.loop.preflight import Preflight
 
 # By the bytes of one run. Larger runs gain as much in a narrower batch, whose empty places cost
 # less. Beyond the last, a run's own kernels keep a core busy, and a batch only spills the cache.
@@ -37,10 +37,10 @@ _KNOWN_FAILURES = {
 }
 
 
-def require_plain(job: Job, problem: Problem, rehearsal: Rehearsal) -> None:
+def require_plain(job: Job, problem: Problem, preflight: Preflight) -> None:
     arm = job.arm
     obstacles = {
-        "its optimiser needs a closure": rehearsal.needs_closure,
+        "its optimiser needs a closure": preflight.needs_closure,
         "it has its own step": arm.step,
         "it accumulates gradients": (arm.accumulate or 1) > 1,
         f"it trains in {arm.precision}": arm.precision not in (None, "float32"),

@@ -11,9 +11,8 @@ from fairtrial.data.batches import Batch
 from fairtrial.training.backend import Job
 from fairtrial.training.batched import detections
 from fairtrial.training.batched.eligibility import Tripwire, Unbatchable
-from fairtrial.training.batched.mapping import Mapped, mapped_over
 from fairtrial.training.batched.randomness import Draws, Noise
-from fairtrial.training.batched.stack import Gradients, Slots, Stack
+from fairtrial.training.batched.stack import Gradients, Mapped, Slots, Stack, mapped_over
 from fairtrial.training.batched.substitutes import Substitutes, as_setting
 from fairtrial.training.loop.meters import GradientMeter
 from fairtrial.training.loop.run import Run

@@ -14,8 +14,8 @@ from fairtrial.data.batches import tensors_in
 from fairtrial.training.batched import torch_internals as internals
 from fairtrial.training.batched.eligibility import Unbatchable, refusal_for
 from fairtrial.training.batched.layers import CELLS, attend, linear, opened, recur
-from fairtrial.training.batched.mapping import Mapped, unwrapped
 from fairtrial.training.batched.randomness import Draws, Form
+from fairtrial.training.batched.stack import Mapped, unwrapped
 
 # A float never changes in place: `lr *= 2` makes a new one, and leaves the old as it was.
 ARITHMETIC = {

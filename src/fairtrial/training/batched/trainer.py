@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fairtrial.core.hooks import Every
+from fairtrial.core.arm import Every
 from fairtrial.core.prediction import Probe
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.data.batches import Batch
-from fairtrial.data.problem_cache import problem_for
+from fairtrial.data.problem import problem_for
 from fairtrial.data.splits import TensorSplit
 from fairtrial.training.backend import Job
 from fairtrial.training.batched import detections

@@ -12,8 +12,7 @@ from fairtrial.core.errors import InputError, user_code
 from fairtrial.core.records import CURVE_POINTS, RunRecord, RunRequest, Series
 from fairtrial.core.seeding import run_seeded, stream_seed
 from fairtrial.core.watched_cfg import copy_of, train_watched
-from fairtrial.training.backend import Backend, Job
-from fairtrial.training.checkpoint_folder import checkpoint_folder
+from fairtrial.training.backend import Backend, Job, checkpoint_folder
 from fairtrial.training.external.scores import as_number
 from fairtrial.training.inputs.watch import notes_inputs
 

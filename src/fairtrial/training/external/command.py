@@ -1,5 +1,6 @@
 """Trains by running an arm's command, with no shell."""
 
+import glob
 import os
 import re
 import shlex
@@ -16,12 +17,15 @@ from fairtrial.core.arm import Arm, Output
 from fairtrial.core.errors import InputError, UserCodeError, unknown
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.core.space import is_tuned
+from fairtrial.data.readers.cells import listed
 from fairtrial.data.readers.log_text import compile_pattern
-from fairtrial.training.checkpoint_folder import CHECKPOINT_FOLDER, SCRATCH_VARIABLE
+from fairtrial.data.readers.logs import Log, parse_log, read_log
+from fairtrial.data.readers.tensorboard_events import is_event_file, merged_events
+from fairtrial.data.readers.text import decode
+from fairtrial.training.backend import CHECKPOINT_FOLDER, SCRATCH_VARIABLE
 from fairtrial.training.external.backend import ExternalBackend
 from fairtrial.training.external.processes import run_to_end
-from fairtrial.training.external.score_files import ScoreFiles
-from fairtrial.training.external.scores import Row, pick_scores, printed_log
+from fairtrial.training.external.scores import Row, pick_scores, printed_log, wanted_names
 from fairtrial.training.inputs.states import text_hash
 from fairtrial.training.inputs.watch import with_watcher
 
@@ -193,3 +197,45 @@ def _templates(arm: Arm) -> list[str]:
 
 def _values(request: RunRequest) -> dict[str, Any]:
     return {**request.cfg, "seed": request.seed, "draw": request.draw}
+
+
+class ScoreFiles:
+    """Make it before the run. `name` is a file or a TensorBoard folder, and may hold a `*`.
+
+    With `whole`, what is there already is this run's, from before an interruption, and counts.
+    """
+
+    def __init__(self, folder: str, name: str, output: Output, *, whole: bool = False) -> None:
+        self._folder, self._name, self._output, self._whole = folder, name, output, whole
+        self._stamps = {path: path.stat().st_mtime_ns for path in self._matches()}
+        self._before = {it: it.read_bytes() for it in self._stamps if not is_event_file(it.name)}
+        kept = [path for path, data in self._before.items() if whole and data.strip()]
+        self._earlier_rows = [row for path in kept for row in self._read(path).rows]
+
+    def written(self, where: str) -> Log:
+        new = [it for it in self._matches() if it.stat().st_mtime_ns != self._stamps.get(it)]
+        if not new:
+            raise InputError(f"{where} did not write its result to {self._name}.")
+        if all(is_event_file(path.name) for path in new):
+            return Log(self._name, merged_events(self._matches() if self._whole else new))
+        if len(new) > 1:
+            names = listed(os.path.relpath(path, self._folder) for path in new)
+            raise InputError(f"{where} wrote several files that match {self._name}: {names}.")
+        (path,) = new
+        before, after = self._before.get(path, b""), path.read_bytes()
+        rows = self._read(path).rows
+        if before.strip() and len(after) > len(before) and after.startswith(before):
+            rows = rows[self._count_rows(before) :]
+        return Log(self._name, [*self._earlier_rows, *rows])
+
+    def _matches(self) -> list[Path]:
+        pattern = glob.escape(self._name).replace("[*]", "*")
+        found = (Path(self._folder, it) for it in glob.glob(pattern, root_dir=self._folder))
+        return [file for it in found for file in (it.rglob("*tfevents*") if it.is_dir() else [it])]
+
+    def _read(self, path: Path) -> Log:
+        return read_log(path, wanted=wanted_names(self._output), pattern=self._output.pattern)
+
+    def _count_rows(self, data: bytes) -> int:
+        text, wanted = decode(data, self._name)[0], wanted_names(self._output)
+        return len(parse_log(text, self._name, wanted=wanted, pattern=self._output.pattern).rows)

@@ -114,7 +114,7 @@ def watching(
 
 
 @contextmanager
-def watching_rehearsal(backend: Any) -> Iterator[None]:
+def watching_preflight(backend: Any) -> Iterator[None]:
     """In a worker: what the block reads is passed on to the backend's next record."""
     watched = vars(backend).setdefault("_watched", Watched())
     with watching(watched) if backend.is_stored else nullcontext():

@@ -2,9 +2,13 @@
 
 import torch
 
+from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.core.space import continuous_ranges
-from fairtrial.data.problem_cache import problem_for
+from fairtrial.core.watched_cfg import train_watched
+from fairtrial.data.problem import problem_for
 from fairtrial.training.backend import Backend, Job, fields_except
+from fairtrial.training.loop.checkpoints import run_with_checkpoints
+from fairtrial.training.loop.trainer import Loop
 from fairtrial.training.numerics import hardware
 
 # These reach a run through its configuration or its data, or not at all.
@@ -57,3 +61,12 @@ class TrackBackend(Backend):
         # A batched loss gets these hyperparameters as tensors, which round differently.
         as_tensors = sorted(continuous_ranges(job.arm.space))
         return [job.device, hardware(job.device), job.engine, as_tensors]
+
+
+def train_on_loop(job: Job, request: RunRequest) -> RunRecord:
+    """A repeated run also finds the keys of its configuration that no code reads."""
+
+    def train(request: RunRequest) -> RunRecord:
+        return run_with_checkpoints(lambda: Loop(job, request))
+
+    return train_watched(request, train) if request.repeat else train(request)

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,16 +18,13 @@ from fairtrial.data.problem import Problem
 from fairtrial.data.splits import TensorSplit
 from fairtrial.data.text import TextSplit
 from fairtrial.data.track import Track
-from fairtrial.training.backend import Job
-from fairtrial.training.checkpoint_folder import CHECKPOINT_FOLDER
+from fairtrial.training.backend import CHECKPOINT_FOLDER, Job
 from fairtrial.training.fingerprint import Unreadable
 from fairtrial.training.loop.evaluation import digest_of
 from fairtrial.training.loop.meters import BackwardMeter, GradientMeter, UpdateMeter
 from fairtrial.training.loop.snapshot import Snapshot, Unsaveable
+from fairtrial.training.loop.trainer import Loop
 from fairtrial.training.numerics import torch_settings
-
-if TYPE_CHECKING:
-    from fairtrial.training.loop.trainer import Loop
 
 INTERVAL_SECONDS = 10.0
 TRAINING_PER_SAVE = 50
@@ -38,7 +35,7 @@ _UNCHANGING = (Job, Track, Problem, Objective, TensorSplit, TextSplit)
 _METERS = (BackwardMeter, GradientMeter, UpdateMeter)
 
 
-def run_with_checkpoints(make_loop: Callable[[], "Loop"]) -> RunRecord:
+def run_with_checkpoints(make_loop: Callable[[], Loop]) -> RunRecord:
     loop, folder = make_loop(), CHECKPOINT_FOLDER.get()
     if folder is None:
         return loop.run()
@@ -55,7 +52,7 @@ def run_with_checkpoints(make_loop: Callable[[], "Loop"]) -> RunRecord:
     return replace(loop.run(_saver(loop, path)), start_digest=start_digest)
 
 
-def _saver(loop: "Loop", path: Path) -> Callable[[], None]:
+def _saver(loop: Loop, path: Path) -> Callable[[], None]:
     """A function to call between updates, which saves when it is time."""
     due = time.monotonic() + INTERVAL_SECONDS
 
@@ -75,7 +72,7 @@ def _saver(loop: "Loop", path: Path) -> Callable[[], None]:
     return save_if_due
 
 
-def _save(loop: "Loop", path: Path) -> None:
+def _save(loop: Loop, path: Path) -> None:
     snapshot, draft = _snapshot(loop), path.with_suffix(".draft")
     saved = {
         "format": _FORMAT,
@@ -95,7 +92,7 @@ def _save(loop: "Loop", path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _restore(loop: "Loop", path: Path) -> None:
+def _restore(loop: Loop, path: Path) -> None:
     saved = torch.load(path, weights_only=True)
     if saved["format"] != _FORMAT:
         raise Unsaveable("a checkpoint from another version of fairtrial")
@@ -110,7 +107,7 @@ def _restore(loop: "Loop", path: Path) -> None:
     _set_generator_states(saved["generators"])
 
 
-def _snapshot(loop: "Loop") -> Snapshot:
+def _snapshot(loop: Loop) -> Snapshot:
     training = loop.training
     training.run._first_loss = None  # each update sets it anew
     problem, job = training.problem, training.job
@@ -137,7 +134,7 @@ def _set_generator_states(states: dict[str, Any]) -> None:
     torch.cuda.set_rng_state_all(states["cuda"])
 
 
-def _warn(loop: "Loop", what: str, error: Exception) -> None:
+def _warn(loop: Loop, what: str, error: Exception) -> None:
     cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
     reason = str(error) if isinstance(error, Unreadable) else f"of {cause}"
     if isinstance(error, Unsaveable):

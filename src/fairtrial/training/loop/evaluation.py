@@ -1,20 +1,24 @@
-"""Scoring a run's model on held-out data."""
+"""Scoring and probing a run's model on held-out data, without disturbing the run."""
 
+import copy
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fairtrial.core.errors import InputError
-from fairtrial.core.seeding import globals_restored
+from fairtrial.core.prediction import Probe
+from fairtrial.core.seeding import globals_restored, globals_seeded
+from fairtrial.core.watched_cfg import copy_of
 from fairtrial.data.batches import to_device
+from fairtrial.data.objective import Predicted, per_target
 from fairtrial.data.problem import Problem
-from fairtrial.data.scoring import Predicted, per_target
-from fairtrial.data.splits import FixedSplit
-from fairtrial.training.loop.optimizers import set_mode
+from fairtrial.data.splits import FixedSplit, Split
+from fairtrial.training.loop.optimizers import Several, set_mode
 from fairtrial.training.loop.run import Run
 
 _CONSTANT_SPREAD = 0.1
@@ -116,3 +120,49 @@ def _with_fixed_columns(outputs: Tensor, problem: Problem) -> Tensor:
     """Padding changes a batch's shape, so each output counts as a row."""
     size = problem.spec.output_size
     return outputs.reshape(-1, size if outputs.shape[-1] == size else 1)
+
+
+def run_probe(
+    probe: Probe,
+    run: Run,
+    optimizers: Sequence[Optimizer],
+    val: Split,
+) -> None:
+    """Log what `probe` measures. The copy is in evaluation mode, and can also take from `val`."""
+    with globals_seeded(run._stream_seed("probe")):
+        values = probe(_twin_of(run, optimizers, val))
+    if not isinstance(values, Mapping):
+        raise InputError(f"A probe must return a dict of numbers, got {values!r}.")
+    run.log(**values)
+
+
+def _twin_of(run: Run, optimizers: Sequence[Optimizer], val: Split) -> Run:
+    # deepcopy refuses tensors that are part of a graph, which models and hooks often keep.
+    kept = [*(vars(module) for module in run.model.modules()), run.state]
+    memo: dict[int, Any] = {
+        id(value): value.detach().clone()
+        for attributes in kept
+        for value in attributes.values()
+        if getattr(value, "grad_fn", None) is not None
+    }
+    twin = copy.copy(run)
+    memo[id(run)] = twin
+    twin.model = copy.deepcopy(run.model, memo)
+    for original, copied in zip(run.model.parameters(), twin.model.parameters(), strict=True):
+        copied.grad = None if original.grad is None else original.grad.detach().clone()
+    twins = [_copy_optimizer(optimizer, memo) for optimizer in optimizers]
+    twin.optimizer = twins[0] if len(twins) == 1 else Several(twins)
+    twin.state, twin.cfg = copy.deepcopy(run.state, memo), copy_of(run.cfg)
+    twin._clock, twin._sources = copy.copy(run._clock), {**run._sources, "val": val}
+    twin._samplers, twin._rngs, twin._logged = {}, {}, {}
+    set_mode(twin.model, twins, training=False)
+    return twin
+
+
+def _copy_optimizer(optimizer: Optimizer, memo: dict[int, Any]) -> Optimizer:
+    """Optimizer's own copying drops a subclass's attributes."""
+    twin = memo[id(optimizer)] = object.__new__(type(optimizer))
+    # A scheduler replaces `step` by a wrapper that is bound to the original.
+    attributes = {key: value for key, value in vars(optimizer).items() if key != "step"}
+    vars(twin).update(copy.deepcopy(attributes, memo))
+    return twin

@@ -7,17 +7,15 @@ from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from fairtrial.builtin.models import build_model
-from fairtrial.core.arm import Arm
+from fairtrial.core.arm import Arm, Every
 from fairtrial.core.errors import InputError
-from fairtrial.core.hooks import Every
 from fairtrial.core.prediction import Probe
 from fairtrial.core.records import CURVE_POINTS, Cfg, RunRecord, RunRequest
 from fairtrial.core.seeding import seed_globals, stream_seed
 from fairtrial.core.watched_cfg import copy_of
-from fairtrial.data.next_tokens import check_calls
-from fairtrial.data.problem import Spec
-from fairtrial.data.problem_cache import problem_for
-from fairtrial.data.scoring import score
+from fairtrial.data.batches import check_calls
+from fairtrial.data.objective import score
+from fairtrial.data.problem import Spec, problem_for
 from fairtrial.training.backend import Job
 from fairtrial.training.loop.clock import Clock
 from fairtrial.training.loop.evaluation import (
@@ -25,6 +23,7 @@ from fairtrial.training.loop.evaluation import (
     digest_of,
     paused_for_evaluation,
     predictions,
+    run_probe,
 )
 from fairtrial.training.loop.meters import GradientMeter
 from fairtrial.training.loop.optimizers import (
@@ -34,7 +33,6 @@ from fairtrial.training.loop.optimizers import (
     build_schedulers,
     set_mode,
 )
-from fairtrial.training.loop.probes import run_probe
 from fairtrial.training.loop.run import Run
 
 _parameters_in_use = WeakIdKeyDictionary()

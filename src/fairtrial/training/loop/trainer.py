@@ -11,9 +11,7 @@ from torch import Tensor
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.records import RunRecord, RunRequest
-from fairtrial.core.watched_cfg import train_watched
 from fairtrial.training.backend import Job
-from fairtrial.training.loop.checkpoints import run_with_checkpoints
 from fairtrial.training.loop.divergence import DivergenceWatch
 from fairtrial.training.loop.evaluation import digest_of
 from fairtrial.training.loop.meters import BackwardMeter, UpdateMeter
@@ -131,12 +129,3 @@ class Loop:
                 f"The arm's step took no training data in {_MOST_IDLE_STEPS} calls, so training "
                 "would never end. Get each batch from run.take()."
             )
-
-
-def train_on_loop(job: Job, request: RunRequest) -> RunRecord:
-    """A repeated run also finds the keys of its configuration that no code reads."""
-
-    def train(request: RunRequest) -> RunRecord:
-        return run_with_checkpoints(lambda: Loop(job, request))
-
-    return train_watched(request, train) if request.repeat else train(request)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairtrial.core.guard import Guard
+from fairtrial.core.prediction import Guard
 from fairtrial.core.records import RunRecord
 from fairtrial.core.vocabulary import BOTH, loss_sign
 from fairtrial.result.bench_report import GuardReport

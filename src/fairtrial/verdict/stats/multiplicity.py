@@ -1,6 +1,13 @@
-"""Corrections for testing several hypotheses."""
+"""Corrections for testing several hypotheses, at once or in a sequence of unknown length."""
 
 from collections.abc import Sequence
+from itertools import count
+
+from fairtrial.verdict.stats.power import detectable_effect, fewest_pairs
+
+_POWER = 0.9
+# With the fewest seeds that a threshold needs, one unlucky seed would decide.
+_SPARE_SEEDS = 2
 
 
 def holm_thresholds(p_values: Sequence[float], alpha: float) -> list[float]:
@@ -31,3 +38,24 @@ def q_values(p_values: Sequence[float]) -> list[float]:
     for rank, index in reversed(list(enumerate(order, start=1))):
         lowest = adjusted[index] = min(lowest, p_values[index] * len(p_values) / rank)
     return adjusted
+
+
+def lond_threshold(alpha: float, test: int, discoveries: int) -> float:
+    """The threshold of the `test`-th test, counted from 1, under LOND.
+
+    LOND (Javanmard and Montanari, 2015) keeps the false-discovery rate at most `alpha`. Each test
+    gets a share of alpha, multiplied by one more than the discoveries made so far. These shares
+    add up to 1, and fall slowly, so that late tests stay affordable.
+    """
+    share: float = test**-0.5 - (test + 1) ** -0.5
+    return alpha * min(1.0, share * (discoveries + 1))
+
+
+def seeds_for_equal_power(seeds: int, alpha: float, threshold: float) -> int:
+    """The seeds that find at `threshold` what `seeds` find at `alpha`, with 90% power."""
+
+    def effect(pairs: int, level: float) -> float:
+        return detectable_effect(pairs**-0.5, pairs - 1, _POWER, level)
+
+    fewest = max(seeds, fewest_pairs(threshold) + _SPARE_SEEDS)
+    return next(it for it in count(fewest) if effect(it, threshold) <= effect(seeds, alpha))
