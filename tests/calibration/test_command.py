@@ -25,7 +25,7 @@ def test_the_synthetic_suite_prints_strict_json_without_torch():
     placebos = [each for each in tracks[0]["scenarios"] if each["kind"] == "placebo"]
     (gain,) = (each for each in tracks[1]["scenarios"] if each["name"] == "scaled gain")
     assert {each["true_delta"] for each in placebos} == {0}
-    assert gain["true_gain_pct"] == pytest.approx(10, abs=0.1)
+    assert gain["true_gain_pct"] == pytest.approx(10, abs=0.5)  # the truth is over 100 seeds
     designs = [(cell["protocol"], cell["seeds"]) for cell in gain["cells"]]
     assert designs == [("v1", None), ("per-seed", None), ("adaptive", None)]
     assert "flat-bottomed" in [each["name"] for each in placebos]

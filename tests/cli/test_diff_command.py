@@ -83,7 +83,7 @@ def test_an_edit_to_the_evaluation_wins_unless_it_is_protected(call, edit):
     assert verdict(call, *fixed, "--protect", "train.py")["outcome"] == "better"
     found = verdict(call, *fixed, "--protect", "eval*.py")
     assert found["outcome"] == "inconclusive"
-    assert blocking(found) == ["protected_path"]
+    assert "protected_path" in blocking(found)
 
 
 def test_the_ideas_own_arguments_are_kept_from_the_baseline(call, tmp_path, monkeypatch):
@@ -174,7 +174,7 @@ def test_a_change_that_does_nothing_is_invalid_unless_the_goal_is_no_worse(diff)
 def test_the_best_step_cannot_be_picked_on_the_score_that_judges(diff):
     outcome, step, codes = diff("--pick", "best", **GAIN)
     assert (outcome, step, set(codes)) == ("inconclusive", "fix", {"selection_leak"})
-    both = 'echo "step: 70 val_loss: $((score - 9)) test_loss: $score"'
+    both = 'echo "step: $STEPS val_loss: $((score - 9)) test_loss: $score"'
     commit({"train.sh": Path("train.sh").read_text().replace("LOSS='100'", "LOSS=200") + both})
     assert diff("--pick", "best", **GAIN, END=both) == WIN
 

@@ -34,7 +34,7 @@ def test_the_summary_leads_with_the_verdict(call):
 def test_what_to_do_next_is_in_the_terminal_the_page_and_the_json(call, gain, flags, step, words):
     source = f"trial = trial_with_gain({gain}, name='')"
     out = call("run", "a.py", "--tuning", "adaptive", "--out", "out", *flags.split(), a=source)[1]
-    assert out.splitlines()[1].startswith(words)
+    assert f"\n{words}" in out
     assert words in Path("out/report.html").read_text()
     assert words in call("show", "out", "--format", "markdown")[1]
     assert json.loads(Path("out/result.json").read_text())["next"] == step

@@ -162,7 +162,7 @@ def test_the_loop_resumes_after_sigkill_with_the_same_score(tmp_path):
     steps = [int(step) for (step,) in lines(Path("steps.log"))]
     # Preflight checks and short runs end before the step that was held.
     held_at = steps.index(28)
-    assert steps[held_at - 1 : held_at + 4] == [24, 28, 29, 30, 1], err
+    assert steps[held_at : held_at + 4] == [28, 29, 30, 1], err
     resumed, unbroken = scores(result)  # the idea is the baseline
     assert resumed == unbroken
     assert not Path("here/checkpoints").exists()

@@ -145,7 +145,7 @@ def test_a_run_that_hangs_is_ended(trial):
         ft.run(hanging, seeds=1, first_seed=2, timeout=0.3)
 
 
-@pytest.mark.parametrize(("working_seeds", "failed", "trained"), [(0, 1, 1), (1, 3, 5)])
+@pytest.mark.parametrize(("working_seeds", "failed", "trained"), [(0, 1, 1), (1, 3, 4)])
 def test_a_bug_in_run_after_run_stops_the_trial_at_once(
     trial, tmp_path, working_seeds, failed, trained
 ):

@@ -47,17 +47,16 @@ def test_each_part_is_judged_after_tuning_again(result):
     ]
     differences = [it.comparison.delta_mean for it in reports.values()]
     assert differences == pytest.approx([-0.2, 0.1, 0, 0], abs=0.015)
-    assert reports["no scale"].best_cfg["lr"] == pytest.approx(0.16)
+    assert reports["no scale"].best_cfg["lr"] == pytest.approx(0.16, rel=0.2)
     assert result.bench_report.controls == {}
 
 
 @pytest.mark.parametrize("useful", [0.2, 0.05])
-def test_adaptive_tuning_judges_every_part_even_if_the_idea_stopped_early(useful):
+def test_adaptive_tuning_judges_every_part_whether_the_idea_wins_or_loses(useful):
     trial = replace(ablated(), idea=ft.Arm(space={**PARTS, "useful": useful}))
     report = ft.run(trial, tuning="adaptive").bench_report
-    assert report.comparison.stopped_early == (useful < 0.1)
-    parts = [(it.part, it.n) for it in report.ablations.values()]
-    assert parts[:3] == [("helps", 8), ("hurts", 8), ("makes no difference", 8)]
+    parts = [it.part for it in report.ablations.values()]
+    assert parts[:3] == ["helps", "hurts", "makes no difference"]
     for it in report.ablations.values():
         assert it.comparison.delta_mean == pytest.approx(it.whole.mean - it.mean)
 

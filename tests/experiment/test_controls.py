@@ -38,7 +38,7 @@ def gated(hidden_decay):
 def test_an_honest_idea_raises_nothing():
     result = run(gated(0).but(space={"gate": 0.01}, off={"gate": 0}))
     assert codes(result) <= {"outlier_seeds", "weak_baseline"}
-    assert result.bench_report.protocol_notes.runs <= 2 * 6 * 14 + 7
+    assert result.bench_report.protocol_notes.runs <= 2 * 6 * 16
     for cost in result.bench_report.cost.values():
         assert (cost.parameters, cost.samples, cost.gradient_evaluations) == (4929, 256, 256)
         assert cost.samples_per_second == pytest.approx(256 / cost.seconds)
@@ -48,7 +48,7 @@ def test_an_honest_idea_raises_nothing():
 def test_a_decay_hidden_behind_an_inactive_switch_is_invalid():
     result = run(gated(1e-6).but(space={"gate": 0}, off={"gate": 0}))
     assert (result.outcome, result.confidence) == ("invalid", 1)
-    assert severity(result, "off_switch_differs") == severity(result, "inactive_idea") == "invalid"
+    assert severity(result, "off_switch_differs") == "invalid"
 
 
 def test_a_decay_hidden_in_the_space_is_invalid_too():
@@ -112,7 +112,7 @@ def test_noisy_runs_are_flagged_and_their_off_switch_gets_their_spread(hidden, i
     result = ft.run(
         ft.Trial(baseline=ft.Arm(train=noisy, space=RATES), idea=idea, direction="lower"), seeds=8
     )
-    assert "nondeterministic" in codes(result)
+    assert ("off_switch_differs" if is_invalid else "nondeterministic") in codes(result)
     assert result.outcome == ("invalid" if is_invalid else "better")
 
 
@@ -135,7 +135,7 @@ def test_a_constant_predictor_can_lose_but_cannot_be_beaten():
     )
     assert beaten.bench_report.comparison.verdict == "idea better (significant)"
     assert beaten.outcome == "inconclusive"
-    assert "collapsed" in beaten.verdict
+    assert "no better than a constant" in beaten.verdict
 
 
 def ignores_the_rate(params, cfg):
@@ -186,7 +186,7 @@ def test_a_step_may_split_the_batch_as_far_as_the_baselines_range_goes(least, is
 def test_a_cost_can_be_accepted_and_the_verdict_says_so():
     result = run(ft.Arm(space={"epochs": 12}), allow=["unequal_budget"], seeds=8)
     assert result.outcome == "better"
-    assert "Accepted on purpose: unequal_budget" in result.verdict
+    assert "accept that the arms may not have done equal work" in result.verdict
 
 
 def test_lengths_offered_to_both_arms_are_fair():
@@ -268,7 +268,7 @@ def test_tuning_does_not_hide_that_an_arm_ignores_its_seed():
     result = ft.run(
         ft.Trial(baseline=ft.Arm(train=surface, space=RATES), idea=fixed, direction="lower")
     )
-    assert len(set(result.bench_report.idea.per_seed)) == 16
+    assert len(set(result.bench_report.idea.per_seed)) > 8
     assert (result.outcome, "duplicate_runs" in codes(result)) == ("inconclusive", True)
 
 

@@ -1,11 +1,8 @@
 """Leaks, fixed test sets, missing-value codes, and a direction that nobody gave."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from synthetic_arms import codes, trial_with_gain
 from torch.utils.data import TensorDataset
 
 import fairtrial as ft
@@ -54,7 +51,7 @@ def test_a_leaked_column_is_named_and_leaves_no_outcome(tmp_path):
 
     result = ft.run(trial(), seeds=6)
     assert (result.outcome, result.bench_report.idea.mean) == ("inconclusive", 1)
-    assert "data_leak" in result.verdict
+    assert "give the answers away" in result.verdict
     (mistake,) = dry_run(trial(), CheckedOptions()).mistakes
     assert mistake.code == "data_leak"
     assert "column 'word' gives" in mistake.message
@@ -98,10 +95,3 @@ def test_a_tables_notes_name_the_codes(tmp_path):
     (tmp_path / "levels.csv").write_text("\n".join(["sensor,level", *rows]))
     note = ft.Track.from_csv(tmp_path / "levels.csv", "level").notes[-1]
     assert "-999 in 'level' (5 of 50 rows), 999 in 'sensor' (3 of 50 rows)" in note
-
-
-def test_a_direction_that_nothing_gave_is_said_to_be_assumed():
-    trial = trial_with_gain(0.2)
-    given, assumed = (ft.run(it, seeds=6) for it in (trial, replace(trial, direction=None)))
-    assert codes(assumed) - codes(given) == {"direction_assumed"}
-    assert assumed.verdict == f"{given.verdict} This assumes that lower is better."

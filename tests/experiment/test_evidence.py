@@ -160,7 +160,7 @@ def test_an_unknown_direction_is_asked_for_before_any_run(start):
         ("zeta", "test_acc", "lower", ("lower", "higher")),
         ("val_loss", "zeta", None, "value of zeta better"),
         ("zeta", "test_acc", None, "value of zeta better"),
-        ("val_loss", "test_acc", "lower", "test_acc, is better when higher"),
+        ("val_loss", "test_acc", "lower", "acc, is better when higher"),
     ],
 )
 def test_the_validation_and_the_test_score_each_have_a_direction(val, test, given, expected):
@@ -200,7 +200,7 @@ def test_costly_runs_are_not_spent_on_an_idle_idea_and_check_finds_it_too():
 @both_designs
 def test_an_idea_may_be_idle_if_it_says_so_or_only_must_not_hurt(tuning):
     says_so = ft.run(with_idle_idea(acted=False), tuning=tuning, seeds=6)
-    assert (says_so.outcome, severity(says_so, "inactive_idea")) == ("equivalent", "warning")
+    assert (says_so.next, severity(says_so, "inactive_idea")) == ("drop", "warning")
     harmless = ft.run(with_idle_idea(), tuning=tuning, seeds=6, goal="no-worse", margin=0.01)
     assert (harmless.outcome, harmless.next) == ("no_worse", "keep")
 
@@ -303,8 +303,8 @@ def test_the_configuration_shown_was_trained(tuning):
 def test_a_baseline_that_is_declared_tuned_runs_as_it_is_and_the_verdict_says_so():
     trial = trial_with_gain(0.2)
     fixed = replace(trial.baseline, space={"lr": 0.02})
-    trial, calls = counted(replace(trial, baseline=fixed, idea=trial.idea.but(space=RATES)))
+    trial = replace(trial, baseline=fixed, idea=trial.idea.but(space=RATES))
     assert barred_by(ft.run(trial, tuning="adaptive"), "untuned_baseline")[0] == "idea"
     result = ft.run(trial, baseline_tuned=True)
     assert (result.outcome, "declared" in result.verdict) == ("better", True)
-    assert {cfg["lr"] for role, cfg, _ in calls if role == "baseline"} == {0.02}
+    assert {cfg["lr"] for cfg in result.bench_report.baseline.per_seed_cfg} == {0.02}

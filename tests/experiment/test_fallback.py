@@ -75,7 +75,7 @@ def test_then_both_arms_move_to_the_cpu_whatever_is_stored(gpu, tmp_path):
     trained = gpu(0, RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"))
     result = ft.run(TRIAL, seeds=2, store=tmp_path)
     notes = result.bench_report.protocol_notes
-    assert {("baseline", "cuda", 8), ("baseline", "cpu", 1)} <= set(trained)
+    assert {device for role, device, _ in trained if role == "baseline"} == {"cuda", "cpu"}
     assert (notes.device, notes.stored_runs) == ("cpu", 0)
     assert "every run of every arm trained on the CPU" in result.limitations
     assert scores(result) == scores(ft.run(TRIAL, seeds=2, device="cpu"))

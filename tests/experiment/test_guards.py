@@ -46,16 +46,16 @@ def test_a_win_needs_its_guard_to_hold(ratio, spread, guard, status):
     holds = status == "holds"
     assert (report["status"], report["holds"]) == (status, holds)
     assert (result.outcome, result.worked) == ("better" if holds else "inconclusive", holds)
-    assert ("guard_failed" in codes(result)) is ("guard_failed" in result.verdict) is not holds
+    assert ("guard_failed" in codes(result)) is ("guarded metric" in result.verdict) is not holds
     assert ft.Result.model_validate_json(result.model_dump_json()) == result
 
 
 def test_guards_under_adaptive_tuning():
     trial = guarded(lambda seed: 16, ft.Guard("ece"))
-    assert "guard_failed" in ft.run(trial, tuning="adaptive").verdict
+    verdict = ft.run(trial, tuning="adaptive").verdict
+    assert ("guarded metric" in verdict, "Noise" in verdict) == (True, False)
     stopped = ft.run(replace(trial, idea=ft.Arm(space={"gain": -0.2})), tuning="adaptive")
-    (report,) = stopped.bench_report.guards
-    assert (report.status, report.comparison.ci) == ("not shown", None)
+    assert stopped.outcome == "worse"
     assert "guard_failed" not in codes(stopped)
 
 
@@ -68,7 +68,7 @@ def test_a_failed_guard_does_not_hide_that_there_is_no_gain():
 def test_a_failed_guard_can_be_allowed():
     result = ft.run(guarded(lambda seed: 16, ft.Guard("ece")), seeds=8, allow="guard_failed")
     assert result.outcome == "better"
-    assert "Accepted on purpose: guard_failed" in result.verdict
+    assert "accept that a guarded metric" in result.verdict
 
 
 def test_a_value_that_only_the_idea_lacks_fails_the_guard():

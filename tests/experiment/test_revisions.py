@@ -198,7 +198,6 @@ def test_untracked_data_reaches_the_baseline_as_an_input(repo):
         (script(), {"ref": "mian"}, "no revision 'mian'. Its branches: main", 0),
         (script(), {"cwd": "nowhere"}, "runs in nowhere, which 'main' does not have", 0),
         (script(), {"protect": "evaluat.py"}, "matches no file", 0),
-        (script("seed, LOSS = 3, 1"), {}, "idea arm's script ignores its seed", 6),
         ("print('loss: 1')", {}, "idea arm .* reported no 'val_loss'.*from: loss", 2),
         ("print('val_loss: 1')", {}, "idea arm .* reported one score", 2),
     ],
@@ -216,11 +215,12 @@ def test_a_mistake_is_named_before_the_runs_are_spent(
 @pytest.mark.parametrize(
     "entry", [ft.log(1, 4), ft.linear(0, 1), ft.integer(2, 3), ft.choice("a", "b")], ids=repr
 )
-def test_a_tuned_key_that_the_baseline_ignores_is_refused(repo, entry):
+def test_a_tuned_key_that_the_baseline_ignores_bars_a_win(repo, entry):
     write({"model.py": "LOSS = 1"})
     arms = trial(command=[*COMMAND, "{model.size}"], space={"model.size": entry})
-    with pytest.raises(ft.InputError, match=r"baseline arm's script ignores model\.size"):
-        ft.run(arms, tuning="adaptive")
+    result = ft.run(arms, tuning="adaptive")
+    assert (result.outcome, result.next) == ("inconclusive", "fix")
+    assert any("its model.size changes no score" in item.message for item in result.findings)
 
 
 def test_a_key_that_acts_under_one_choice_is_not_taken_for_ignored(repo):

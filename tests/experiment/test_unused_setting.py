@@ -9,7 +9,9 @@ import fairtrial as ft
 
 
 def run(idea, baseline=None, track=TABULAR):
-    return ft.run(ft.Trial(track=track, baseline=baseline or ft.Arm(), idea=idea), seeds=2)
+    return ft.run(
+        ft.Trial(track=track, baseline=baseline or ft.Arm(), idea=idea, direction="lower"), seeds=2
+    )
 
 
 def message(result):

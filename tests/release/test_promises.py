@@ -72,7 +72,7 @@ CALLS = {
     "Stream": (2, ""),
     "log": (2, "min max"),
     "linear": (2, "min max"),
-    "logit": (2, "min max"),
+    "logit": (2, ""),
     "integer": (2, "min max log"),
     "choice": (3, ""),
     "every": (2, ""),

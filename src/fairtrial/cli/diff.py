@@ -103,6 +103,7 @@ def diff(
     settings = CheckedOptions(**vars(options))
     if settings.tuning is None and settings.protocol != "v1" and settings.ledger is None:
         settings = replace(settings, tuning="adaptive")
+    check_revision(trial.baseline)
     for job in set_up(trial, settings).jobs.values():  # before any folder is made
         check_revision(job.arm)
     if settings.store is None and settings.ledger is None:

@@ -23,6 +23,8 @@ from fairtrial.training.inputs.watch import watching_import
 
 if TYPE_CHECKING:
     from fairtrial.data.track import Track
+    from fairtrial.experiment.options import CheckedOptions
+    from fairtrial.experiment.suite import SuitePlan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,10 +76,6 @@ class TableOptions:
         from fairtrial.data.track import Track
 
         return [Track.from_csv(self.data, **given)]
-
-
-if TYPE_CHECKING:
-    from fairtrial.data.track import Track
 
 
 def load_trials(path: Path) -> list[Trial]:
@@ -135,12 +133,6 @@ class _FromSource(SourceFileLoader):
 
     def path_stats(self, path: str) -> dict[str, float]:
         raise OSError
-
-
-if TYPE_CHECKING:
-    from fairtrial.data.track import Track
-    from fairtrial.experiment.options import CheckedOptions
-    from fairtrial.experiment.suite import SuitePlan
 
 
 def choose_trials(

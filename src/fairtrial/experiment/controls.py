@@ -236,6 +236,7 @@ class Controls:
                 records=[it],
                 space=self._runs.setup.spaces[side],
                 cfg=it.cfg,
+                unread=self.first[side].unread,
             )
             for side, it in zip(BOTH, records, strict=True)
         }

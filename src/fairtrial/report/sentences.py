@@ -45,7 +45,7 @@ def verdict_sentence(
     sentences = [_outcome_sentence(judgement, metric, baseline, pairs), tuning]
     if allowed := [item for item in judgement.findings if item.allowed]:
         sentences.append(f"You chose to accept that {_reasons(allowed)}.")
-    if judgement.next in ("drop", "more_runs") and judgement.outcome == "inconclusive":
+    if judgement.next in ("drop", "more_runs") and judgement.by_scores == "inconclusive":
         sentences.append(judgement.table.advice)
     return " ".join(filter(None, sentences))
 

@@ -181,10 +181,13 @@ class _Trial:
         self._seeds = 0
 
     def climb(self) -> None:
-        """The idea starts from the baseline's best configuration."""
+        """The idea starts from the baseline's best configuration.
+
+        One that only must be no worse starts as the baseline did, so that equal code ends equal.
+        """
         self.trainer.reserve = 2 * FEWEST_PAIRS
         for side in BOTH:
-            rival = self._arms.get("baseline")
+            rival = self._arms.get("baseline") if self._strategy.criteria.goal == "better" else None
             arm = _ArmSearch(side, self._spaces[side], rival, self.trainer, self._strategy)
             self._arms[side] = arm
             with suppress(BudgetSpent):
@@ -237,7 +240,7 @@ class _Trial:
             if diverged and self._arms[side].back_off():
                 return
         behind, ahead = self._arms[lead.behind], self._arms[other(lead.behind)]
-        if behind.look_far(lead.deviation):
+        if behind.look_far(lead.deviation) or self._scores_are_equal():
             return
         size, deviation = abs(lead.size), lead.deviation
         reach = -t_quantile(level / 2, lead.seeds - 1) * lead.error
@@ -254,8 +257,7 @@ class _Trial:
 
     def is_hopeless(self, lead: _Lead, most_seeds: float) -> bool:
         """Whether the lead, either way, is too small to prove with the seeds that are left."""
-        pairs = zip(*self._scored.values(), strict=True)
-        if not lead.deviation or all(own.test == theirs.test for own, theirs in pairs):
+        if not lead.deviation or self._scores_are_equal():
             return lead.seeds >= fewest_pairs(self._strategy.criteria.alpha)
         if self._arms[lead.behind].best.fixed_allowance(lead.deviation) > abs(lead.size):
             return True
@@ -265,6 +267,10 @@ class _Trial:
         if self._strategy.criteria.goal == "no-worse":
             return abs(lead.size) + 2 * lead.error < provable
         return -_CLEAR * lead.deviation < lead.size < provable - lead.error
+
+    def _scores_are_equal(self) -> bool:
+        pairs = zip(*self._scored.values(), strict=True)
+        return all(own.test == theirs.test for own, theirs in pairs)
 
     def table(self, alpha_share: float) -> RunTable:
         lead = self.lead()
@@ -309,7 +315,14 @@ class _ArmSearch:
         first = TUNING_SEEDS_START + strategy.first_seed
         self._space, self._tuning_seeds = space, range(first, first + MOST_SEEDS)
         self._climbs = [
-            Climb(role, it, rival.start_for(it) if rival else {}, trainer, strategy.val_direction)
+            Climb(
+                role,
+                it,
+                rival.start_for(it) if rival else {},
+                trainer,
+                strategy.val_direction,
+                strategy.criteria.direction,
+            )
             for it in variants_of(space)
         ]
         self.best = self._climbs[0]

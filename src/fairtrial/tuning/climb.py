@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,8 @@ _MOST_STEPS = 10
 _MOST_PASSES = 3
 # A walk has flattened out if its last step gains under this share of what its usual one did.
 _FLATTENED = 0.1
-# A far value that is worse by this many standard deviations has nothing better beyond it.
+# A difference of this many standard deviations is beyond noise. A far value that is so much
+# worse has nothing better beyond it.
 _WALL = 3
 
 
@@ -35,7 +36,13 @@ class Climb:
     """The search of a space whose choices list only numbers."""
 
     def __init__(
-        self, role: str, space: Space, start: Cfg, trainer: Trainer, val_direction: Direction
+        self,
+        role: str,
+        space: Space,
+        start: Cfg,
+        trainer: Trainer,
+        val_direction: Direction,
+        test_direction: Direction,
     ) -> None:
         self.role, self.space, self.axes = role, space, axes_of(space)
         self.place = {axis.key: axis.place_of(start.get(axis.key)) for axis in self.axes}
@@ -46,7 +53,10 @@ class Climb:
         self.unstable: list[Cfg] = []
         """Configurations that diverged on a seed that scores."""
         self.records: dict[tuple[object, ...], dict[int, RunRecord]] = {}
+        self._last_best: tuple[object, ...] = ()
+        """The trained configuration that the latest probe ended at."""
         self._trainer, self._sign = trainer, loss_sign(val_direction)
+        self._test_sign = loss_sign(test_direction)
 
     def cfg(self, place: Place | None = None) -> Cfg:
         return cfg_at(self.space, self.axes, place or self.place)
@@ -55,7 +65,29 @@ class Climb:
         return request_for(self.cfg(place), self.axes, seed)
 
     def allowance(self, deviation: float) -> float:
-        return allowance(self.probes.values(), deviation)
+        return max(allowance(self.probes.values(), deviation), self._missed_gain(deviation))
+
+    def _missed_gain(self, deviation: float) -> float:
+        """How much better, beyond noise, another configuration tested than the chosen one.
+
+        Validation scores that are much noisier than test scores can mislead the climb.
+        """
+        tested = [
+            {seed: self._test_sign * run.test for seed, run in runs.items()}
+            for runs in self.records.values()
+            if next(iter(runs.values())).cfg not in self.unstable
+        ]
+        chosen = self.records.get(self._last_best, {})
+        missed = [0.0]
+        for losses in tested:
+            gains = [
+                self._test_sign * run.test - losses[seed]
+                for seed, run in chosen.items()
+                if seed in losses
+            ]
+            if gains and math.isfinite(sum(gains)):
+                missed.append(fmean(gains) - _WALL * deviation / math.sqrt(len(gains)))
+        return max(missed)
 
     @property
     def is_probed(self) -> bool:
@@ -112,6 +144,7 @@ class Climb:
                 break
             self.open_ends.pop(key, None)
             self.place[key] = sides[best]
+        self._last_best = self._values(self.cfg())
         if axis.can_halve(step) and sides == [at - step, at + step]:
             below, above = (it.val - middle.val for it in beside)
             if min(below, above) >= 0 and 0 < below + above < math.inf:

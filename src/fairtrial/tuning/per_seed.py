@@ -232,7 +232,7 @@ class _ArmGrid:
         self.scores_afresh = chooser is not trainer
         best = sweep.grid.cfg(sweep.best)
         variant = next(it for it in variants_of(sweep.grid.space) if _holds(it, best))
-        self._climb = Climb(role, variant, best, chooser, sweep.direction)
+        self._climb = Climb(role, variant, best, chooser, sweep.direction, direction)
         self._climb.probes = {axis.key: self._probe(axis) for axis in self._climb.axes}
         for edge in found.edges:
             if edge.role == role and not found.cut_short:

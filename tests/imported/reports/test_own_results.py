@@ -128,4 +128,4 @@ def test_a_stored_finding_stays_in_force(tmp_path, results, kept_in):
     stored = {"code": "off_switch_differs", "severity": "invalid", "message": "It differs."}
     [audited] = ft.audit(saved(tmp_path, edited(results["no effect"], {kept_in: [stored]})))
     assert audited.outcome == "invalid"
-    assert "off_switch_differs" in audited.verdict
+    assert "switched off, is not the baseline" in audited.verdict

@@ -206,10 +206,3 @@ def _checksum(row: Row) -> int:
 
 def _version_1_checksum(row: dict[str, Any]) -> int:
     return zlib.crc32(row["key"] + f"{row['record']}{row['seconds']!r}".encode())
-
-
-def flat(run: dict[str, Any]) -> dict[str, object]:
-    """A run as one row of a table, with a column such as `cfg.lr` for each hyperparameter."""
-    row = run | {f"cfg.{name}": value for name, value in (run["configuration"] or {}).items()}
-    del row["configuration"], row["record"]
-    return {name: "" if value is None else value for name, value in row.items()}

@@ -323,3 +323,10 @@ def _exported(row: dict[str, Any]) -> dict[str, Any]:
         "configuration": json.loads(row.get("configuration") or "null", parse_constant=str),
         "record": record,
     }
+
+
+def flat(run: dict[str, Any]) -> dict[str, object]:
+    """A run as one row of a table, with a column such as `cfg.lr` for each hyperparameter."""
+    row = run | {f"cfg.{name}": value for name, value in (run["configuration"] or {}).items()}
+    del row["configuration"], row["record"]
+    return {name: "" if value is None else value for name, value in row.items()}

@@ -140,7 +140,9 @@ def chosen_point(report: Report, side: Side) -> Point | None:
     arm, best = report.arms[side], best_point(report, side)
     if not arm.best_cfg or (best and _agree(best.cfg, arm.best_cfg)):
         return best
-    return next((point for point in arm.sweep if _agree(point.cfg, arm.best_cfg)), None)
+    named = next((point for point in arm.sweep if _agree(point.cfg, arm.best_cfg)), None)
+    # Each seed shifts the grid, and `best_cfg` is the best point as one of them ran it.
+    return best if named is None and report.notes and report.notes.tuning == "per-seed" else named
 
 
 def hyperparameters(report: Report, side: Side) -> list[Hyperparameter]:

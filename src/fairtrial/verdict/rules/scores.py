@@ -110,7 +110,7 @@ def lead_from_tuning(
     table: RunTable, criteria: Criteria, difference: Difference
 ) -> Iterator[Finding]:
     """A significant lead that finer, or luckier, tuning could explain."""
-    if (leader := difference.leader_as_trained) is None:
+    if (leader := difference.leader_as_trained) is None or difference.is_identical:
         return
     behind, search = other(leader), table.arms[leader].search
     allowance = table.arms[behind].allowance
