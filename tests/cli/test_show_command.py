@@ -21,9 +21,8 @@ def test_show_gives_what_the_run_did(call, stored):
 
 def test_the_runs_as_csv_give_the_same_comparison(call, stored):
     Path("runs.csv").write_text(call("show", "here", "--format", "csv")[1])
-    compared = json.loads(
-        call("compare", "runs.csv", "--direction", "lower", "--json", "--out", "page")[1]
-    )
+    flags = ("--direction", "lower", "--allow", "mixed_settings")  # each seed chose its own rate
+    compared = json.loads(call("compare", "runs.csv", *flags, "--json", "--out", "page")[1])
     expected = json.loads(call("show", "here", "--json")[1])["bench_report"]["comparison"]
     assert compared["per_seed_diffs"] == expected["per_seed_diffs"]
     # A table of scores knows nothing of what more tuning could gain.
@@ -31,7 +30,7 @@ def test_the_runs_as_csv_give_the_same_comparison(call, stored):
     assert [low - allowance["idea"], high + allowance["baseline"]] == pytest.approx(expected["ci"])
     page = Path("page/report.html").read_text()
     assert ("idea against baseline" in page, "Next: keep the idea." in page) == (True, True)
-    assert "Next: keep the idea." in call("compare", "runs.csv", "--direction", "lower")[1]
+    assert "Next: keep the idea." in call("compare", "runs.csv", *flags)[1]
 
 
 def test_an_audit_writes_its_page(call, stored):

@@ -22,7 +22,7 @@ def train(cfg, seed):
     """`scale` only moves the best learning rate, so it matters only to an arm not tuned again."""
     moved = {**cfg, "lr": cfg["lr"] * cfg.get("scale", 8) / 8}
     gain = cfg.get("useful", 0) + cfg.get("harmful", 0)
-    return surface(moved, seed, gain=gain, name=cfg.get("scale"))
+    return surface(moved, seed, gain=gain, name=(cfg.get("scale"), gain))
 
 
 def ablated(ablations=OFF):

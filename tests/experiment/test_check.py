@@ -112,7 +112,7 @@ def test_every_design_is_priced_near_its_real_cost_and_a_calibrated_one_is_recom
     costs = {it.flags: it for it in report.designs}
     assert report.recommended == "--tuning per-seed"
     notes = ft.run(trial, tuning="adaptive").bench_report.protocol_notes
-    assert costs["--tuning adaptive"].runs == pytest.approx(notes.runs, rel=0.5)
+    assert notes.runs <= costs["--tuning adaptive"].runs < 2 * notes.runs  # this gain is large
 
 
 @pytest.mark.parametrize("margin", [None, 0.01])

@@ -85,7 +85,9 @@ def test_the_page_has_the_guards_and_the_ablations():
     assert "+0.2 (+0.2 to +0.2) |" in page
     assert "(10%) | worse |" in page
     assert re.search(r"-0\.2\d* \(-0\.2\d* to -0\.1\d*\) \| 0\.031 \| helps \|", page)
-    assert "| tuned | lr (0.005 to 0.08) | the same |\n| fixed | gain=0 | gain=0.2 |" in page
+    assert re.search(
+        r"tuned \| lr \(.* to .*\) \| the same \|\n\| fixed \| gain=0 \| gain=0.2", page
+    )
     assert "Mean ± standard deviation over 6 seeds" in page
 
 

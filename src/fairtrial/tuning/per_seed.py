@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fairtrial.core.param_names import learning_rate_key
-from fairtrial.core.records import RunRecord, RunRequest
+from fairtrial.core.records import Cfg, RunRecord, RunRequest
 from fairtrial.core.space import Choice, Space, is_tuned, number_in, tunes_anything
 from fairtrial.core.vocabulary import BOTH, Direction, Side, loss_sign, other
 from fairtrial.tuning.adaptive import Adaptive
@@ -286,17 +286,22 @@ class _ArmGrid:
             topped_up=topped_up,
         )
         leaks = len(self._full.points) > 1 and not self.scores_afresh and sweep.val_is_test
-        # Each seed shifts the grid, so the point itself never ran.
-        nearest = min(sweep.seeds, key=lambda it: sum(abs(grid.offset(k, it)) for k in grid.ranges))
         return ArmRuns(
             scores=np.array([it.test for it in records]),
             records=records,
             space=grid.space,
             search=search,
             allowance=allowance(probes, deviation),
-            cfg=grid.cfg(sweep.best, nearest),
+            cfg=min((record.cfg for record in records), key=self._steps_from_best),
             selected_by=["single score"] if leaks else [],
         )
+
+    def _steps_from_best(self, cfg: Cfg) -> tuple[bool, float]:
+        """Each seed shifts the grid, so the best point itself may never have run."""
+        climb = self._climb
+        if not _holds(climb.space, cfg):
+            return True, 0.0
+        return False, sum(abs(a.place_of(cfg[a.key]) - climb.place[a.key]) for a in climb.axes)
 
     def _picks(self, sweep: Sweep) -> list[RunRecord]:
         """Each seed's run with the best validation score."""

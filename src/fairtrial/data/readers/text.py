@@ -5,6 +5,7 @@ import io
 import os
 import re
 import zlib
+from typing import Any
 
 import chardet
 
@@ -68,23 +69,16 @@ def decode(data: bytes, name: str, given: str | None = None) -> tuple[str, list[
     for signature, kind in _SIGNATURES.items():
         if data.startswith(signature):
             raise InputError(f"{name} is not text: it is {kind}.")
-    encoding = (
-        given
-        or chardet.detect(
-            data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1, prefer_superset=True
-        )["encoding"]
-    )
-    if encoding is None:
-        raise InputError(
-            f"{name} is not text: it holds binary data. If it is text, give its --encoding."
-        )
+    options: dict[str, Any] = {"max_bytes": len(data) + 1, "prefer_superset": True}
+    encoding = given or chardet.detect(data, include_encodings=_ENCODINGS, **options)["encoding"]
+    encoding = encoding or "UTF-8"
     try:
         text = data.decode(encoding)
     except LookupError:
         raise InputError(f"{encoding!r} is not a text encoding that Python knows.") from None
     except UnicodeDecodeError as error:
         raise InputError(
-            f"{name} is not {encoding}, or is damaged at byte {error.start}."
+            f"{name} is binary, damaged or not {encoding}: see byte {error.start}."
         ) from None
     # Concatenated files keep their byte-order marks, and old DOS tools end a file with Ctrl-Z.
     text = re.sub(r"\r\r?\n|\r", "\n", text.replace("\ufeff", "").rstrip("\x1a"))

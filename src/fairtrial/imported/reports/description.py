@@ -199,7 +199,7 @@ def _is_closed(notes: Notes | None, arm: ArmReport, chosen: Point, key: str) -> 
     doubles = any(math.isclose(value * factor, one) for factor in (0.5, 2) for one in tried)
     repeats = sum(point.cfg == chosen.cfg and not point.redraw for point in arm.sweep) > 1
     unshifted = any(cfg.get(key) == value for cfg in arm.per_seed_cfg)
-    is_choice = key != learning_rate_key(chosen.cfg) if notes.tuning == "once" else unshifted
+    is_choice = key != learning_rate_key(chosen.cfg) and (notes.tuning == "once" or unshifted)
     return not doubles or repeats or is_choice
 
 
