@@ -15,12 +15,14 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Installs the wheel outside the checkout, and runs a trial from there.
-wheel-test: .venv/installed
-	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
-	$(BIN)/pip install --quiet --no-deps --target "$$folder/site" . && cd "$$folder" && \
-	export PYTHONPATH="$$folder/site" && site/bin/fairtrial new script && \
-	site/bin/fairtrial run trial.py --seeds 2 --out result && test -s result/report.html
+# Installs the plain package in a fresh environment. It must judge a script without PyTorch, and
+# say what a track needs.
+wheel-test:
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && $(PYTHON) -m venv "$$folder/venv" && \
+	"$$folder/venv/bin/pip" install --quiet --no-compile --constraint constraints.txt . && \
+	cd "$$folder" && export PATH="$$folder/venv/bin:$$PATH" && ! python -c "import torch" 2>/dev/null && \
+	fairtrial new script && fairtrial run trial.py --seeds 2 --out result && test -s result/report.html && \
+	fairtrial run accumulator-mlp 2>&1 | grep -F "pip install '.[torch]'"
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fairtrial.core.errors import needing_torch
+
 if TYPE_CHECKING:
     from fairtrial.builtin.models import build_model
     from fairtrial.builtin.named_tracks import track
@@ -84,7 +86,8 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")
-    return getattr(import_module(f"fairtrial.{_MODULES[name]}"), name)
+    with needing_torch():
+        return getattr(import_module(f"fairtrial.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -37,8 +37,10 @@ class Lookup:
     def run(
         self, orders: Sequence[Order], likely: Iterable[Order] = (), *, essential: bool = False
     ) -> list[RunRecord]:
-        keys = [(role, it.seed, it.draw, *it.cfg.values()) for role, it in orders]
-        new = {key: it for key, it in zip(keys, orders, strict=True) if key not in self._known}
+        keys = [(role, order.seed, order.draw, *order.cfg.values()) for role, order in orders]
+        new = {
+            key: order for key, order in zip(keys, orders, strict=True) if key not in self._known
+        }
         if len(new) > self.runs_left:
             raise BudgetSpent
         for key, (role, request) in new.items():
@@ -110,10 +112,10 @@ def true_effect(scenario: Scenario) -> tuple[float, float]:
         runs = scenario.runs if role == "idea" else scenario.rival_runs
         optimum = runs.optimum(surface.direction) if isinstance(runs, Table) else surface.optimum
         ranges = zip(surface.space.items(), optimum, strict=True)
-        cfg = {key: it.moved(it.centre, steps) for (key, it), steps in ranges}
+        cfg = {key: entry.moved(entry.centre, steps) for (key, entry), steps in ranges}
         cfg |= scenario.best_cfg
         return float(
-            np.nanmean([scenario.scores(role, cfg, it, 0)[1] for it in range(_TRUTH_SEEDS)])
+            np.nanmean([scenario.scores(role, cfg, index, 0)[1] for index in range(_TRUTH_SEEDS)])
         )
 
     baseline = best_mean("baseline")

@@ -201,7 +201,11 @@ def _badly_declared(surface: Surface) -> Iterator[Scenario]:
     )
     lists = {
         "wide list": ("values ten times apart", (1 / 30, 1 / 3, 10 / 3, 100 / 3), 3),
-        "close list": ("values a doubling apart", [2 ** (it + 0.45) for it in range(-3, 3)], 0.73),
+        "close list": (
+            "values a doubling apart",
+            [2 ** (index + 0.45) for index in range(-3, 3)],
+            0.73,
+        ),
         "short list": ("values that end below the best", (1 / 32, 1 / 16, 1 / 8), 2),
     }
     for name, (values, shares, factor) in lists.items():

@@ -49,8 +49,8 @@ def calibrate(
     if model is not None and not set(names) & {"tabular", "vision"}:
         raise InputError("--model needs a track that trains, such as --track vision.")
     designs = [
-        it._replace(all_seeds=all_seeds, one_score=one_score, baseline_tuned=baseline_tuned)
-        for it in designs_for(protocols, seeds, budgets)
+        design._replace(all_seeds=all_seeds, one_score=one_score, baseline_tuned=baseline_tuned)
+        for design in designs_for(protocols, seeds, budgets)
     ]
     results = []
     for name in names:
@@ -75,7 +75,7 @@ def designs_for(
         if budgets and name == "v1":
             raise InputError("Protocol v1 has a fixed design, so it takes no --budget.")
         protocol = known[known.index(name)]
-        designs += [Design(protocol, it, budget) for it in counts for budget in limits]
+        designs += [Design(protocol, count, budget) for count in counts for budget in limits]
     designs = [design for design in dict.fromkeys(designs) if design != Design("v1", "auto")]
     if not designs:
         raise InputError("Protocol v1 has no automatic seeds. Give --seeds a number.")
@@ -88,7 +88,7 @@ def _scenarios(surface: Surface, names: Sequence[str]) -> list[Scenario]:
         if name not in offered:
             raise unknown(f"scenario on {surface.name}:", name, offered)
     # A grid over further ranges takes thousands of runs, so those scenarios must be asked for.
-    usual = [name for name, it in offered.items() if not continuous_ranges(it.own)]
+    usual = [name for name, scenario in offered.items() if not continuous_ranges(scenario.own)]
     return [offered[name] for name in dict.fromkeys(names or usual)]
 
 

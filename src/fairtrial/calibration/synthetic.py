@@ -53,7 +53,9 @@ def _plateau(rng: np.random.Generator, seeds: int) -> Floats:
 def _ridge(steps: Steps) -> float:
     """A higher value of any other hyperparameter lowers the best learning rate."""
     rate, *others = (step - best for step, best in zip(steps, _RIDGE_OPTIMUM, strict=False))
-    return 1 + 0.05 * (rate + 0.5 * sum(others)) ** 2 + 0.015 * sum(it * it for it in others)
+    return (
+        1 + 0.05 * (rate + 0.5 * sum(others)) ** 2 + 0.015 * sum(other * other for other in others)
+    )
 
 
 def _kink(steps: Steps) -> float:

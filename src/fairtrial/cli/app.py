@@ -12,6 +12,7 @@ from fairtrial.cli.calibrate import calibrate
 from fairtrial.cli.compare import compare
 from fairtrial.cli.describe import guide, list_builtins, schema
 from fairtrial.cli.diff import diff
+from fairtrial.cli.flags import CommandWithTopics
 from fairtrial.cli.ledger import ledger
 from fairtrial.cli.new import new
 from fairtrial.cli.output import (
@@ -23,24 +24,15 @@ from fairtrial.cli.output import (
 )
 from fairtrial.cli.run import check, run
 from fairtrial.cli.show import export, show
-from fairtrial.core.errors import InputError, UserCodeError, users_traceback
+from fairtrial.core.errors import InputError, UserCodeError, needing_torch, users_traceback
 from fairtrial.core.termination import sigterm_as_interrupt
 from fairtrial.training.device_memory import OutOfDeviceMemory
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(guide)
-app.command()(new)
-app.command()(check)
-app.command()(run)
-app.command()(diff)
-app.command()(ledger)
-app.command()(compare)
-app.command()(audit)
-app.command()(calibrate)
+for command in (new, check, run, diff, compare, audit, ledger, show, export, calibrate, guide):
+    app.command(cls=CommandWithTopics)(command)
 app.command("list")(list_builtins)
 app.command()(schema)
-app.command()(show)
-app.command()(export)
 
 
 def _print_version(is_given: bool) -> None:
@@ -68,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     as_json = "--json" in arguments[: [*arguments, "--"].index("--")]  # the rest is a command
     escape_unencodable_output()
     try:
-        with sigterm_as_interrupt():
+        with sigterm_as_interrupt(), needing_torch():
             status = app(arguments, prog_name="fairtrial", standalone_mode=False, obj=arguments)
     except InputError as error:
         _fail(str(error), BAD_INPUT, as_json)

@@ -153,14 +153,14 @@ def _trial(refs: list[str], command: list[str], given: DiffOptions) -> Trial:
     baseline = Arm(
         ref=base,
         command=_without(own_keys, command),
-        env={name: it for name, it in env.items() if _without(own_keys, [it])} or None,
+        env={name: value for name, value in env.items() if _without(own_keys, [value])} or None,
         output=Output(
             file=given.file, val=given.metric, test=test, pick=given.pick, pattern=given.pattern
         ),
         inputs=given.input,
         space=shared or None,
     )
-    off = {key: value_of(it) for key, it in key_values(given.off, "--off").items()}
+    off = {key: value_of(value) for key, value in key_values(given.off, "--off").items()}
     idea = Arm(ref=ref, command=command, env=env or None, space=own or None, off=off or None)
     return Trial(baseline=baseline, idea=idea, direction=given.direction, protect=given.protect)
 
@@ -229,10 +229,10 @@ def _entry(text: str, where: str) -> Any:
             raise InputError(f"{where} takes {_FORMS}. To pass {text} as text, write fixed:{text}.")
         return value_of(text)
     low, high, *limits = [*rest.split(":"), ""][: max(2, rest.count(":") + 1)]
-    bounds = {name: value_of(it) for name, _, it in (it.partition("=") for it in limits)}
+    bounds = {name: value_of(limit) for name, _, limit in (it.partition("=") for it in limits)}
     numbers = [value_of(low), value_of(high), *bounds.values()]
     allowed = set() if kind == "logit" else {"min", "max"}
-    if any(isinstance(it, str) for it in numbers) or not bounds.keys() <= allowed:
+    if any(isinstance(number, str) for number in numbers) or not bounds.keys() <= allowed:
         raise InputError(f"{where} takes {_FORMS}; got {text!r}.")
     try:
         return _RANGES[kind](*numbers[:2], **bounds)

@@ -1,4 +1,4 @@
-"""Makes command-line flags from dataclasses of options, such as `RunOptions`."""
+"""Makes flags from dataclasses of options, such as `RunOptions`, and groups their help."""
 
 import functools
 import inspect
@@ -10,8 +10,34 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand
 
 from fairtrial.core.options import Option, RunOptions, declared_options
+
+# A flag belongs to the topic that lists its first word. Any other comes first, under "Options".
+_TOPICS = {
+    "What counts as a win": "goal margin alpha equal allow confirm require",
+    "Tuning and seeds": "tuning budget seeds first all protocol across",
+    "Many attempts": "ledger retest",
+    "Output and stored runs": "out json store fresh keep trust",
+    "Where runs train": "device engine workers timeout",
+    "Clusters": "ray slurm",
+}
+
+
+class CommandWithTopics(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        topic_of = {word: topic for topic, words in _TOPICS.items() for word in words.split()}
+        groups: dict[str, list[Any]] = {topic: [] for topic in ("Arguments", "Options", *_TOPICS)}
+        for param in self.get_params(ctx):
+            flag = param.opts[0]
+            topic = topic_of.get(flag.lstrip("-").partition("-")[0], "Options")
+            if record := param.get_help_record(ctx):
+                groups[topic if flag.startswith("-") else "Arguments"].append(record)
+        for topic, records in groups.items():
+            if records:
+                with formatter.section(topic):
+                    formatter.write_dl(records)
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -36,7 +62,9 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command, assigned=("__name__", "__doc__"))
     def call(**given: Any) -> None:
         built = {
-            name: group(**{it.name: _value(it, given.pop(it.name)) for it in options})
+            name: group(
+                **{option.name: _value(option, given.pop(option.name)) for option in options}
+            )
             for name, (group, options) in groups.items()
         }
         command(**given, **built)
@@ -85,4 +113,6 @@ def _value(option: Option, parsed: Any) -> Any:
 
 def _alternatives(option: Option) -> list[Any]:
     is_union = get_origin(option.type) in (Union, UnionType)
-    return [it for it in get_args(option.type) if it is not NoneType] if is_union else [option.type]
+    return (
+        [arg for arg in get_args(option.type) if arg is not NoneType] if is_union else [option.type]
+    )

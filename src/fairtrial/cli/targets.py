@@ -93,7 +93,7 @@ def load_trials(path: Path) -> list[Trial]:
         is_nameless = found.idea is not NO_IDEA and found.idea.name is None
         return [replace(found, idea=replace(found.idea, name=path.stem)) if is_nameless else found]
     trials = getattr(module, "trials", None)
-    if not (isinstance(trials, list | tuple) and all(isinstance(it, Trial) for it in trials)):
+    if not (isinstance(trials, list | tuple) and all(isinstance(trial, Trial) for trial in trials)):
         raise InputError(f"In {path}, trial must be an ft.Trial(...), or trials a list of them.")
     return list(trials)
 
@@ -150,7 +150,9 @@ def choose_trials(
     for target in targets:
         if target in available("idea"):
             own = chosen or [_own_track(target, options, protocol)]
-            trials += [_built_in(target, it, choice.model, operator, protocol) for it in own]
+            trials += [
+                _built_in(target, own_track, choice.model, operator, protocol) for own_track in own
+            ]
             continue
         for trial in _from_file(target, operator):
             own = chosen or [_with_options(trial.track, options)]
@@ -201,7 +203,7 @@ def _built_in(
 def _from_file(target: str, operator: Trial | None) -> list[Trial]:
     if not Path(target).exists() and not Path(target).suffix:
         raise unknown("built-in idea or file", target, [*available("idea"), "FILE.py"])
-    return [it.against(operator) if operator else it for it in load_trials(Path(target))]
+    return [trial.against(operator) if operator else trial for trial in load_trials(Path(target))]
 
 
 def _operator(path: Path) -> Trial:

@@ -207,7 +207,7 @@ class Arm:
             raise InputError(f'Arm(ref=) must be a git revision such as "main", got {self.ref!r}.')
         env = {} if self.env is None else self.env
         if not isinstance(env, Mapping) or not all(
-            isinstance(it, str) for pair in env.items() for it in pair
+            isinstance(text, str) for pair in env.items() for text in pair
         ):
             raise InputError(f'Arm(env=) must be a dict of strings, as {{"A": "1"}}; got {env!r}.')
 

@@ -5,7 +5,7 @@ from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
 
-from fairtrial.core.errors import unknown, user_code
+from fairtrial.core.errors import needing_torch, unknown, user_code
 
 Kind = Literal["track", "idea"]
 
@@ -140,6 +140,7 @@ def available(kind: Kind) -> dict[str, str]:
     }
 
 
+@needing_torch()
 def builder(kind: Kind, name: str) -> Callable[..., Any]:
     build: Callable[..., Any]
     if kind == "track" and name in _BUILDERS:

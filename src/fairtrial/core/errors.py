@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from types import TracebackType
 
+_TORCH_EXTRA = ("torch", "sklearn", "mnist1d", "pooch", "safetensors")
+
 
 class InputError(ValueError):
     """Raised when an argument, option or file cannot be used. The command exits with status 2.
@@ -83,3 +85,17 @@ def users_traceback(error: BaseException | None) -> str:
 
 def _package_of(frames: TracebackType) -> str:
     return str(frames.tb_frame.f_globals.get("__name__")).partition(".")[0]
+
+
+@contextmanager
+def needing_torch() -> Iterator[None]:
+    """Turn a missing package of the extra `torch` into a message that says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in _TORCH_EXTRA:
+            raise
+        raise InputError(
+            f"Tracks and the built-in ideas need {error.name}. In fairtrial's folder: "
+            "pip install '.[torch]'."
+        ) from None

@@ -98,7 +98,7 @@ def work_counters(names: Iterable[str]) -> dict[str, str]:
     return {
         unit: name
         for unit, pattern in _WORK.items()
-        if (name := next((it for it in ordered if pattern.fullmatch(plain(it))), None))
+        if (name := next((key for key in ordered if pattern.fullmatch(plain(key))), None))
     }
 
 

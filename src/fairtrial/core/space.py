@@ -187,7 +187,11 @@ class Choice(Dimension):
     @property
     def numbers(self) -> dict[int, float]:
         """The values that are or spell finite numbers, by their index, in ascending order."""
-        found = [(it, at) for at, it in enumerate(map(number_in, self.values)) if it is not None]
+        found = [
+            (number, at)
+            for at, number in enumerate(map(number_in, self.values))
+            if number is not None
+        ]
         return {index: number for number, index in sorted(found)}
 
 
@@ -261,8 +265,8 @@ def integer(
         >>> ft.integer(4, 64, log=True).centre
         16
     """
-    given = [low, high, *(it for it in (min, max) if it is not None)]
-    if not all(isinstance(it, Integral) and _is_number(it) for it in given) or low > high:
+    given = [low, high, *(limit for limit in (min, max) if limit is not None)]
+    if not all(isinstance(bound, Integral) and _is_number(bound) for bound in given) or low > high:
         raise InputError(
             f"integer() needs whole numbers with low <= high, got {', '.join(map(repr, given))}."
         )
@@ -362,7 +366,9 @@ def offered(entry: Any) -> tuple[Any, ...]:
 
 def centre_of(space: Space) -> dict[str, Any]:
     """One typical configuration: each range's centre and each choice's first value."""
-    return {key: it.centre if isinstance(it, Dimension) else it for key, it in space.items()}
+    return {
+        key: entry.centre if isinstance(entry, Dimension) else entry for key, entry in space.items()
+    }
 
 
 def check_space(space: object) -> None:

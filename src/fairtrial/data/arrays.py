@@ -42,12 +42,14 @@ def standard_inputs(x: Any) -> Any:
     """Floats get the default dtype. A lone tensor also gets a column, and integers become int64."""
     if isinstance(x, Tensor):
         return standard_dtype(x.unsqueeze(1) if x.ndim == 1 else x)
-    return map_tensors(lambda it: standard_dtype(it) if _is_float(it) else it, x)
+    return map_tensors(lambda tensor: standard_dtype(tensor) if _is_float(tensor) else tensor, x)
 
 
 def require_finite(batch: Batch, name: str, first_row: int = 0) -> None:
     # Beside other inputs, an infinity may be meant, as in an attention mask.
-    inputs = [("inputs", it, it is batch.x) for it in tensors_in(batch.x) if _is_float(it)]
+    inputs = [
+        ("inputs", tensor, tensor is batch.x) for tensor in tensors_in(batch.x) if _is_float(tensor)
+    ]
     for part, values, is_strict in [*inputs, ("targets", batch.y, True)]:
         bad = ~standard_dtype(values).isfinite() if is_strict else values.isnan()
         if bad.any():

@@ -69,11 +69,11 @@ def scan_dataset(dataset: Any, name: str, collate: Collate | None) -> DatasetSpl
             copies_input = copies_input and labels_are_inputs(batch)
             targets.append(batch.y)
     encode = next_tokens if copies_input else None
-    if encode or any(_is_per_token(it, collate) for it in targets):
-        labels = torch.cat([(encode(it) if encode else it).flatten() for it in targets])
+    if encode or any(_is_per_token(target, collate) for target in targets):
+        labels = torch.cat([(encode(target) if encode else target).flatten() for target in targets])
         return DatasetSplit(dataset, collate, positions, labels[labels != IGNORED], False, encode)
-    is_ragged = len({it.shape[1:] for it in targets}) > 1
-    y = torch.cat([it.flatten() for it in targets] if is_ragged else targets)
+    is_ragged = len({target.shape[1:] for target in targets}) > 1
+    y = torch.cat([target.flatten() for target in targets] if is_ragged else targets)
     return DatasetSplit(dataset, collate, positions, y, len(y) == len(positions))
 
 

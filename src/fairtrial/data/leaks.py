@@ -61,7 +61,11 @@ def copies_of_target(split: FixedSplit, classifies: bool) -> list[int]:
 def _columns(split: FixedSplit, rows: int) -> tuple[Tensor, Tensor]:
     with globals_seeded(0):
         x, y = split.fetch(torch.arange(rows))
-    parts = [it.to_dense().reshape(rows, -1) for it in tensors_in(x) if it.shape[:1] == (rows,)]
+    parts = [
+        tensor.to_dense().reshape(rows, -1)
+        for tensor in tensors_in(x)
+        if tensor.shape[:1] == (rows,)
+    ]
     inputs = torch.cat([torch.zeros(rows, 0), *(part.double() for part in parts)], dim=1)
     return inputs, y.reshape(rows, -1).double()
 
@@ -79,7 +83,7 @@ def _relabelled(x: Tensor, y: Tensor) -> list[int]:
 
 def _rescaled(x: Tensor, y: Tensor) -> list[int]:
     """For each target, a column that is perfectly correlated with it, up to float32's rounding."""
-    x, y = ((it - it.mean(0)) / it.std(0, correction=0) for it in (x, y))
+    x, y = ((values - values.mean(0)) / values.std(0, correction=0) for values in (x, y))
     correlations, columns = (y.T @ x / len(x)).nan_to_num().abs().max(1)
     return columns.tolist() if (correlations > 1 - 1e-10).all() else []
 
@@ -97,4 +101,6 @@ def _hashes(split: FixedSplit, most: int = _MOST_ROWS) -> Iterator[int]:
             yield from (hash(repr(text)) for text in (x if isinstance(x, list | tuple) else ()))
             continue
         arrays = [part.to_dense().double().numpy().reshape(len(rows), -1) for part in (*parts, y)]
-        yield from (hash(tuple(it.tobytes() for it in row)) for row in zip(*arrays, strict=True))
+        yield from (
+            hash(tuple(cell.tobytes() for cell in row)) for row in zip(*arrays, strict=True)
+        )

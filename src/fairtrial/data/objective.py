@@ -112,8 +112,10 @@ def score(
     objective: Objective, metrics: Mapping[str, MetricLike], batches: Iterable[Predicted]
 ) -> dict[str, float]:
     """Each metric's value. All are NaN where any output is not finite."""
-    built_in = {name: METRICS[it] for name, it in metrics.items() if isinstance(it, str)}
-    functions = {name: it for name, it in metrics.items() if not isinstance(it, str)}
+    built_in = {
+        name: METRICS[metric] for name, metric in metrics.items() if isinstance(metric, str)
+    }
+    functions = {name: metric for name, metric in metrics.items() if not isinstance(metric, str)}
     summaries: dict[str, list[Tensor]] = {name: [] for name in built_in}
     kept: list[Predicted] = []
     for batch in batches:

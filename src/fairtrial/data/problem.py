@@ -95,8 +95,8 @@ class Problem:
     @property
     def bytes_held(self) -> int:
         splits = [*self.sources.values(), self.val, self.test]
-        held = [(it.x, it.y) for it in splits if isinstance(it, TensorSplit)]
-        held += [(it.starts, it.y) for it in splits if isinstance(it, TextSplit)]
+        held = [(split.x, split.y) for split in splits if isinstance(split, TensorSplit)]
+        held += [(split.starts, split.y) for split in splits if isinstance(split, TextSplit)]
         return sum(tensor.nbytes for tensor in tensors_in(held))
 
 
@@ -115,7 +115,7 @@ def load_problem(track: Track, seed: int) -> Problem:
 
     classifies = _classifies(track, sample.y)
     targets = shaped_targets(sample.y, classifies, track)
-    val, test = (replace(it, y=shaped_targets(it.y, classifies, track)) for it in (val, test))
+    val, test = (replace(part, y=shaped_targets(part.y, classifies, track)) for part in (val, test))
     size = _output_size(track, classifies, [targets, val.y, test.y])
     objective = Objective(track, size, classifies, *_scaling(track, classifies, targets))
     values = max(math.prod(shape), first_val.y.numel() * (size if classifies else 1))
@@ -136,7 +136,7 @@ def _named(given: Any, track: Track) -> Mapping[str, Any]:
 
 
 def _require_same_shift(splits: Mapping[str, Split]) -> None:
-    shifted = [name for name, it in splits.items() if getattr(it, "is_shifted", False)]
+    shifted = [name for name, split in splits.items() if getattr(split, "is_shifted", False)]
     if shifted and (others := [name for name in splits if name not in shifted]):
         raise InputError(
             f"The labels of the {' and '.join(shifted)} data equal input_ids, so they are shifted "
@@ -171,7 +171,9 @@ def _training_sample(split: Split, seed: int) -> Batch:
 
 
 def _classifies(track: Track, targets: Tensor) -> bool:
-    names = [it for it in (track.loss, *track.named_metrics.values()) if isinstance(it, str)]
+    names = [
+        named for named in (track.loss, *track.named_metrics.values()) if isinstance(named, str)
+    ]
     classifies = METRICS[names[0]].classifies if names else not targets.is_floating_point()
     for name in names:
         # The cross-entropy also takes probabilities as targets.
@@ -191,7 +193,7 @@ def _output_size(track: Track, classifies: bool, targets: list[Tensor]) -> int:
     labels = torch.cat([_without_padding(part) for part in targets])
     lowest, highest = int(labels.min()), int(labels.max())
     size = track.output_size or highest + 1
-    named = [it for it in track.named_metrics.values() if isinstance(it, str)]
+    named = [metric for metric in track.named_metrics.values() if isinstance(metric, str)]
     if size == 1 and named:
         raise InputError(
             f"{named[0]} needs an output for each class, also for two. For one logit, give "

@@ -19,8 +19,8 @@ _RANGES = {"weight_decay": log(0.05, 0.2), "warmup": log(0.05, 0.2, max=0.9)}
 def decay_groups(params: Sequence[Tensor], weight_decay: float) -> list[dict[str, Any]]:
     """Parameter groups in which matrices decay, and biases and normalisation gains do not."""
     return [
-        {"params": [it for it in params if it.ndim >= 2], "weight_decay": weight_decay},
-        {"params": [it for it in params if it.ndim < 2], "weight_decay": 0.0},
+        {"params": [param for param in params if param.ndim >= 2], "weight_decay": weight_decay},
+        {"params": [param for param in params if param.ndim < 2], "weight_decay": 0.0},
     ]
 
 

@@ -136,7 +136,7 @@ def _settle_targets(
 ) -> tuple[list[FixedSplit], dict[str, Any]]:
     """The splits with their targets as training needs them, and the track's fields that follow."""
     task = task or implied_task(options)
-    is_padded = any(it.y.ndim > 1 and (it.y == IGNORED).any() for it in splits)
+    is_padded = any(split.y.ndim > 1 and (split.y == IGNORED).any() for split in splits)
     if is_padded or not all(split.one_target_each for split in splits):
         # The labels of tokens and nodes are the model's own class indices already.
         task = task or ("regression" if splits[0].y.is_floating_point() else "classification")
@@ -161,10 +161,10 @@ def _settle_targets(
         classes = indices if torch.isin(classes, indices).all() else classes
     encode = _ClassIndices(classes, are_one_hot)
     encoded: list[FixedSplit] = [
-        replace(it, y=encode(it.y), encode=encode)
-        if isinstance(it, DatasetSplit)
-        else replace(it, y=encode(it.y))
-        for it in splits
+        replace(split, y=encode(split.y), encode=encode)
+        if isinstance(split, DatasetSplit)
+        else replace(split, y=encode(split.y))
+        for split in splits
     ]
     return encoded, {"loss": "cross_entropy", "output_size": len(encode.classes)}
 

@@ -208,7 +208,9 @@ def _leaks(features: Mapping[str, Feature], targets: NDArray[Any]) -> list[str]:
 
 
 def _missing_codes(table: Table, target: str, features: Mapping[str, Feature]) -> list[str]:
-    numbers = {name: it.values for name, it in features.items() if isinstance(it, Numbers)}
+    numbers = {
+        name: feature.values for name, feature in features.items() if isinstance(feature, Numbers)
+    }
     if all(map(looks_numeric, set(table.columns[target]))):
         numbers = {target: np.array(table.numbers(target)), **numbers}
     codes = [

@@ -60,7 +60,9 @@ class Corpus:
         distinct = list(dict.fromkeys(documents))
         total = sum(map(len, distinct))
         longest = max(context + 1, -(-total // _FEWEST_PIECES))
-        cut = (it[at : at + longest] for it in distinct for at in range(0, len(it), longest))
+        cut = (
+            piece[at : at + longest] for piece in distinct for at in range(0, len(piece), longest)
+        )
         pieces = [piece for piece in dict.fromkeys(cut) if len(piece) > context]
         if len(pieces) < 1 / _HELD_OUT_SHARE:
             raise InputError(_too_short(name, total, context))

@@ -293,7 +293,9 @@ class Track:
         """Every metric under its name, with the main one first."""
         given, named = self.metrics, self.main_metric
         pairs = (
-            given.items() if isinstance(given, Mapping) else ((_name_of(it), it) for it in given)
+            given.items()
+            if isinstance(given, Mapping)
+            else ((_name_of(metric), metric) for metric in given)
         )
         for name, metric in pairs:
             if not name or named.setdefault(name, metric) != metric:

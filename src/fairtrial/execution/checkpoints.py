@@ -87,7 +87,7 @@ def _attempt(
         "seconds": earlier.seconds,
         "variables": variables,
         "cached": cached_inputs(backend),
-        "folders": {f"folder:{it}": folder_state(it) for it in map(os.path.abspath, named)},
+        "folders": {f"folder:{path}": folder_state(path) for path in map(os.path.abspath, named)},
     }
     try:
         if not earlier.attempts:
@@ -99,7 +99,7 @@ def _attempt(
         raise InputError(f"{message} Workers on other machines need the store's folder.") from None
     with _checkpoints_in(folder / "files"), keeping_log(str(folder / f"{earlier.attempts}.log")):
         (record,) = backend.train([request], plan)
-    inputs = {name: it for name, it in record.inputs.items() if f":{folder}" not in name}
+    inputs = {name: state for name, state in record.inputs.items() if f":{folder}" not in name}
     record = replace(record, inputs=earlier.inputs | inputs)
     if not earlier.attempts:
         return record
@@ -114,7 +114,7 @@ def _earlier(folder: Path, variables: Mapping[str, str]) -> _Earlier:
     """No attempts unless there is a checkpoint, and nothing that they read has changed."""
     earlier = _Earlier()
     with suppress(OSError, LookupError, TypeError, ValueError):
-        saved = max(it.stat().st_mtime_ns for it in (folder / "files").rglob("*"))
+        saved = max(path.stat().st_mtime_ns for path in (folder / "files").rglob("*"))
         while (path := folder / f"{earlier.attempts}.json").exists():
             given, started = json.loads(path.read_text()), path.stat().st_mtime_ns
             log = path.with_suffix(".log")
@@ -175,6 +175,6 @@ def are_unchanged(inputs: Inputs, before: Mapping[str, str], now: Mapping[str, s
         with suppress(OSError):
             path = Path(name.partition(":")[2])
             script = path.read_text(errors="replace") if path.suffix in (".py", ".sh") else ""
-            if any(before.get(it) != now.get(it) for it in variables_in(script)):
+            if any(before.get(name) != now.get(name) for name in variables_in(script)):
                 return False
     return True

@@ -36,9 +36,14 @@ def tracked_files(root: str) -> dict[str, str]:
         if not os.path.lexists(os.path.join(root, path)):
             files.pop(path, None)
     if edited:
-        quoted = (it.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") for it in edited)
+        quoted = (
+            name.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") for name in edited
+        )
         hashes = git(
-            root, "hash-object", "--stdin-paths", given="".join(f'"{it}"\n' for it in quoted)
+            root,
+            "hash-object",
+            "--stdin-paths",
+            given="".join(f'"{quoted_path}"\n' for quoted_path in quoted),
         )
         # If git fails, the tree must equal no other.
         files |= zip(edited, (hashes or os.urandom(8).hex()).split(), strict=False)

@@ -155,7 +155,7 @@ class RayCluster(Executor):
         """Of a node with this many GPUs. One that was lost may be replaced, so it still counts."""
         offers = [node["Resources"] for node in self._known_nodes()]
         return float(
-            max((it.get("CPU", 0) for it in offers if it.get("GPU", 0) >= gpus), default=0)
+            max((offer.get("CPU", 0) for offer in offers if offer.get("GPU", 0) >= gpus), default=0)
         )
 
     def _known_nodes(self) -> list[dict[str, Any]]:

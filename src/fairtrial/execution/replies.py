@@ -34,7 +34,7 @@ def adopted(reply: Reply, variables: Mapping[str, str]) -> Reply | None:
             return None
     except (LookupError, TypeError, ValueError):
         return None
-    return {**reply, "records": [json.dumps({**it, "inputs": inputs}) for it in records]}
+    return {**reply, "records": [json.dumps({**record, "inputs": inputs}) for record in records]}
 
 
 def returned(value: object) -> Reply:

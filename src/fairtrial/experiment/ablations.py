@@ -41,7 +41,9 @@ def with_ablations(evidence: Evidence) -> Evidence:
 def judge_ablations(evidence: Evidence) -> dict[str, Judged]:
     """Holm's correction counts every ablation that was declared, even one that did not finish."""
     criteria = _criteria(evidence)
-    p_values = [assess(it, criteria).difference.p_value for it in evidence.ablations.values()]
+    p_values = [
+        assess(ablation, criteria).difference.p_value for ablation in evidence.ablations.values()
+    ]
     p_values += [1.0] * (len(evidence.setup.trial.ablations) - len(p_values))
     thresholds = holm_thresholds(p_values, criteria.alpha)
     corrected = zip(evidence.ablations.items(), thresholds, holm_adjusted(p_values), strict=False)
@@ -49,8 +51,8 @@ def judge_ablations(evidence: Evidence) -> dict[str, Judged]:
     for (name, table), alpha, p_adjusted in corrected:
         judgement = assess(table, replace(criteria, alpha=alpha))
         leader = judgement.difference.leader_as_trained
-        codes = {it.code for it in judgement.findings if it.code == "too_few_seeds"}
-        codes |= {it.code for it in judgement.barring(leader)} if leader else set()
+        codes = {finding.code for finding in judgement.findings if finding.code == "too_few_seeds"}
+        codes |= {finding.code for finding in judgement.barring(leader)} if leader else set()
         judged[name] = Judged(
             comparison=judgement.comparison,
             p_adjusted=p_adjusted,
@@ -93,4 +95,4 @@ class _AsBaseline:
         self, orders: Sequence[Order], likely: Iterable[Order] = (), *, essential: bool = False
     ) -> list[RunRecord]:
         ahead = ((self._roles[role], request) for role, request in likely)
-        return self._runs.run([(self._roles[role], it) for role, it in orders], ahead)
+        return self._runs.run([(self._roles[role], order) for role, order in orders], ahead)

@@ -99,12 +99,12 @@ class Repeats:
 def _key_and_values(given: object) -> tuple[str, list[Any]]:
     if isinstance(given, str) and "=" in given:
         key, _, listed = given.partition("=")
-        return key.strip(), [_parsed(it.strip()) for it in listed.split(",") if it.strip()]
+        return key.strip(), [_parsed(part.strip()) for part in listed.split(",") if part.strip()]
     if isinstance(given, Mapping) and len(given) == 1:
         ((key, values),) = given.items()
         if isinstance(key, str) and isinstance(values, list | tuple | range | np.ndarray):
-            values = [it.item() if isinstance(it, np.generic) else it for it in values]
-            if all(isinstance(it, str | int | float) for it in values):
+            values = [value.item() if isinstance(value, np.generic) else value for value in values]
+            if all(isinstance(value, str | int | float) for value in values):
                 return key, values
     raise InputError(
         'across takes one key and its numbers or names, as in "steps=500,1000" or '
@@ -137,7 +137,7 @@ def _with_option(given: "Track", key: str, value: object) -> "Track":
 
     assert isinstance(given, BuiltinTrack)
     as_built = track(given.name, **given.options)
-    for part in (it.name for it in fields(given) if it.name != "metrics"):
+    for part in (field.name for field in fields(given) if field.name != "metrics"):
         if _without_addresses(getattr(given, part)) != _without_addresses(getattr(as_built, part)):
             raise InputError(
                 f"Running across {key} builds the track again, which would undo the change to "

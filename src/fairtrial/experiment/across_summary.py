@@ -23,13 +23,14 @@ _FAIR_SCORES = ("guard_failed", "within_tuning_noise", "not_replicated")
 
 
 def summarize(key: str, values: Sequence[Any], gathered: Sequence[Evidence]) -> Across:
-    setup, judgements = gathered[0].setup, [it.judgement for it in gathered]
+    setup, judgements = gathered[0].setup, [evidence.judgement for evidence in gathered]
     sign, alpha = loss_sign(setup.criteria.direction), setup.criteria.alpha
-    seeds = min(len(it.table.idea.scores) for it in gathered)
+    seeds = min(len(evidence.table.idea.scores) for evidence in gathered)
     baseline, idea = (
-        sign * np.array([it.table.arms[side].scores[:seeds] for it in gathered]) for side in BOTH
+        sign * np.array([evidence.table.arms[side].scores[:seeds] for evidence in gathered])
+        for side in BOTH
     )
-    leaders = {it.difference.leader for it in judgements}
+    leaders = {judgement.difference.leader for judgement in judgements}
     leader = next((side for side in BOTH[::-1] if side in leaders), None)
     across = Across(
         key=key,
@@ -119,7 +120,10 @@ def _with_speedups(
     across: Across, gathered: Sequence[Evidence], baseline: Floats, idea: Floats, alpha: float
 ) -> Across:
     # The arms' lengths differ under equal compute.
-    lengths = {side: [it.setup.spaces[side].get(across.key) for it in gathered] for side in BOTH}
+    lengths = {
+        side: [evidence.setup.spaces[side].get(across.key) for evidence in gathered]
+        for side in BOTH
+    }
     known = np.array(lengths["baseline"] if all(lengths["baseline"]) else lengths["idea"], float)
     seconds = _timings(gathered)
     speedups = []
@@ -138,7 +142,7 @@ def _with_speedups(
         point.model_copy(update={"speedup": speedup})
         for point, speedup in zip(across.points, speedups, strict=True)
     ]
-    longest = next((it for it in reversed(speedups) if not it.extrapolated), None)
+    longest = next((speedup for speedup in reversed(speedups) if not speedup.extrapolated), None)
     return across.model_copy(update={"points": points, "speedup": longest})
 
 
@@ -152,7 +156,7 @@ def _timings(gathered: Sequence[Evidence]) -> Floats:
         seconds = evidence.table.arms[side].seconds or [math.nan]
         return np.quantile(np.array(seconds, dtype=float), [0.5, 0.2, 0.8])
 
-    times = [[spread(it, side) for it in gathered] for side in BOTH]
+    times = [[spread(evidence, side) for evidence in gathered] for side in BOTH]
     return np.transpose(times, (0, 2, 1))
 
 
@@ -166,12 +170,12 @@ def _in_seconds(match: Match, known: Floats, seconds: Floats, at: int) -> Interv
     baseline, idea = seconds
     lengths = np.array(match)
     inside = np.clip(lengths, known[0], known[-1])
-    typical, fast, slow = (np.interp(inside, known, it) * lengths / inside for it in baseline)
+    typical, fast, slow = (np.interp(inside, known, curve) * lengths / inside for curve in baseline)
     drift = (baseline[0] / idea[0]) / (baseline[0, at] / idea[0, at])
     low, high = fast.min() / idea[2, at] * drift.min(), slow.max() / idea[1, at] * drift.max()
     return _interval(np.array([typical[0] / idea[0, at], low, high]))
 
 
 def _interval(ratios: Floats) -> Interval:
-    value, low, high = (float(it) or None for it in ratios)
+    value, low, high = (float(ratio) or None for ratio in ratios)
     return Interval(value=value, low=low, high=high)

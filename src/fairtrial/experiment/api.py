@@ -174,7 +174,9 @@ def _gather_all(
             gathered.append(gather(setup, runner))
         p_values = [evidence.judgement.difference.p_value for evidence in gathered]
         thresholds = holm_thresholds(p_values, options.alpha)
-        gathered = [it.at_threshold(at) for it, at in zip(gathered, thresholds, strict=True)]
+        gathered = [
+            evidence.at_threshold(at) for evidence, at in zip(gathered, thresholds, strict=True)
+        ]
         if entry:
             gathered = [entry.confirmed(evidence) for evidence in gathered]
         elif options.confirm:

@@ -47,7 +47,10 @@ def bench_report(evidence: Evidence, *, win: bool) -> BenchReport:
     if not custom and setup.protocol == "v1":
         custom = _unknown_to_v1(setup)
     val_metric, metric = _metric_names(setup)
-    val_direction, costs = setup.strategy.val_direction, {it: _cost(evidence, it) for it in BOTH}
+    val_direction, costs = (
+        setup.strategy.val_direction,
+        {side: _cost(evidence, side) for side in BOTH},
+    )
     return BenchReport(
         track=prefix + setup.track.name if setup.track else "external",
         model=name_of(setup.jobs["baseline"].arm.model or "external"),
@@ -62,11 +65,15 @@ def bench_report(evidence: Evidence, *, win: bool) -> BenchReport:
         findings=judgement.findings,
         mechanism_signature=MechanismSignature(
             predictions=[
-                report.model_copy(update={"at": _plain(dict(it.at)) if it.at else None})
-                for report, it in zip(evidence.predictions, setup.trial.predictions, strict=False)
+                report.model_copy(
+                    update={"at": _plain(dict(prediction.at)) if prediction.at else None}
+                )
+                for report, prediction in zip(
+                    evidence.predictions, setup.trial.predictions, strict=False
+                )
             ],
             confirmed=bool(evidence.predictions)
-            and all(it.confirmed for it in evidence.predictions),
+            and all(prediction.confirmed for prediction in evidence.predictions),
             **evidence.figures,
         ),
         controls={
@@ -84,8 +91,8 @@ def bench_report(evidence: Evidence, *, win: bool) -> BenchReport:
         },
         split_sizes=_split_sizes(setup, setup.strategy.first_seed),
         parameter_counts={
-            side: None if it.parameters is None else round(it.parameters)
-            for side, it in costs.items()
+            side: None if cost.parameters is None else round(cost.parameters)
+            for side, cost in costs.items()
         },
         cost=costs,
         logged={
@@ -122,7 +129,7 @@ def _notes(evidence: Evidence) -> ProtocolNotes:
         spaces = {side: table.arms[side].cfg for side in BOTH}
     strategy = replace(setup.strategy, has_budget=False)
     without_budget = replace(setup, budget=Budget(), strategy=strategy)
-    is_cut_short = any(it.cut_short for it in searches.values()) or table.unfinished
+    is_cut_short = any(search.cut_short for search in searches.values()) or table.unfinished
     return ProtocolNotes(
         protocol=setup.protocol,
         tuning=table.tuning or "none",
@@ -134,8 +141,11 @@ def _notes(evidence: Evidence) -> ProtocolNotes:
         margin=criteria.margin,
         allow=list(criteria.allow),
         paired_seeds=seeds,
-        tuning_seeds={side: list(it.tuning_seeds) for side, it in searches.items()},
-        trials={side: it.configurations or len(it.points) or 1 for side, it in searches.items()},
+        tuning_seeds={side: list(search.tuning_seeds) for side, search in searches.items()},
+        trials={
+            side: search.configurations or len(search.points) or 1
+            for side, search in searches.items()
+        },
         tuned={side: tuned_keys(space) for side, space in spaces.items()},
         fixed={side: _plain(fixed_values(space)) for side, space in spaces.items()},
         allowance=evidence.judgement.comparison.allowance,
@@ -216,13 +226,13 @@ def _unknown_to_v1(setup: Setup) -> CustomTrack | None:
 
 def _arm(arm: ArmRuns, val_direction: Direction) -> ArmReport:
     points = arm.search.points if arm.search else ()
-    scored = {it.seed: (it.val, it.test) for it in arm.records}
+    scored = {record.seed: (record.val, record.test) for record in arm.records}
     return ArmReport(
         **dict(_scores(arm.scores)),
         best_cfg=_plain(dict(arm.cfg)),
         per_seed_cfg=[
-            _plain({**it.cfg, **({"draw": it.request.draw} if it.request.draw else {})})
-            for it in arm.records
+            _plain({**record.cfg, **({"draw": record.request.draw} if record.request.draw else {})})
+            for record in arm.records
         ],
         sweep=_sweep(points or [SearchPoint(arm.cfg, scored)], loss_sign(val_direction)),
     )
@@ -233,9 +243,9 @@ def _sweep(points: Sequence[SearchPoint], sign: int) -> list[SweepPoint]:
     losses = [
         {
             seed: sign * val if math.isfinite(val) else math.inf
-            for seed, (val, _) in it.scores.items()
+            for seed, (val, _) in point.scores.items()
         }
-        for it in points
+        for point in points
     ]
     first, offsets = next(iter(losses[0])), defaultdict(float)
     if any(len(row) != len(losses[0]) for row in losses):
@@ -256,7 +266,9 @@ def _sweep(points: Sequence[SearchPoint], sign: int) -> list[SweepPoint]:
         for point, row in zip(points, losses, strict=True)
         for test in [np.array([test for _, test in point.scores.values()])]
     ]
-    return sorted(found, key=lambda it: (it.draw, [number_in(v) or 0 for v in it.cfg.values()]))
+    return sorted(
+        found, key=lambda point: (point.draw, [number_in(v) or 0 for v in point.cfg.values()])
+    )
 
 
 def _cost(evidence: Evidence, side: Side) -> Cost:
@@ -276,7 +288,10 @@ def _cost(evidence: Evidence, side: Side) -> Cost:
 
 def _further_metrics(records: Sequence[RunRecord]) -> dict[str, Scores]:
     names = list(records[0].metrics.get("test", ()))[1:]
-    return {name: _scores(np.array([it.metrics["test"][name] for it in records])) for name in names}
+    return {
+        name: _scores(np.array([record.metrics["test"][name] for record in records]))
+        for name in names
+    }
 
 
 def _scores(test: np.ndarray) -> Scores:

@@ -43,10 +43,14 @@ def dry_run(trial: Trial, options: CheckedOptions, seconds_a_run: float | None =
     setup = set_up(trial, options)
     others = []
     if options.protocol != "v1" and tunes_anything(setup.spaces):
-        asked = [replace(options, tuning=it, all_seeds=False) for it in ("adaptive", "per-seed")]
+        asked = [
+            replace(options, tuning=design, all_seeds=False) for design in ("adaptive", "per-seed")
+        ]
         others = [set_up(trial, each) for each in asked]
     mistakes, notes = list[Mistake](), ["Nothing was trained, so no mistake could be found."]
-    paces = dict.fromkeys((it.strategy.name for it in (setup, *others)), seconds_a_run or 0.0)
+    paces = dict.fromkeys(
+        (planned.strategy.name for planned in (setup, *others)), seconds_a_run or 0.0
+    )
     if seconds_a_run is None:
         with (
             checked_out([setup, *others], None) as (setup, *others),
@@ -54,12 +58,17 @@ def dry_run(trial: Trial, options: CheckedOptions, seconds_a_run: float | None =
             closing(Runner(progress)) as runner,
         ):
             checks = _Checks(runs := TrialRuns(setup, runner))
-            setup, *others = (replace(it, untuned=runs.setup.untuned) for it in (setup, *others))
+            setup, *others = (
+                replace(planned, untuned=runs.setup.untuned) for planned in (setup, *others)
+            )
             mistakes, notes = checks.mistakes(), checks.notes()
-            for each in {it.strategy.name: it for it in (*others, setup)}.values():
+            for each in {planned.strategy.name: planned for planned in (*others, setup)}.values():
                 paces[each.strategy.name] = checks.pace(each)
     cost = quote(setup, paces[setup.strategy.name])
-    designs = {it.flags: it for it in (quote(each, paces[each.strategy.name]) for each in others)}
+    designs = {
+        quoted.flags: quoted
+        for quoted in (quote(each, paces[each.strategy.name]) for each in others)
+    }
     return DryRun(
         name=idea_name(trial.idea),
         trained=seconds_a_run is None,
@@ -93,7 +102,9 @@ class _Checks:
             require_guarded_values(runs.setup.trial.guards, job, self._run(role))
         # Short runs say nothing about cost or collapse, so `records` stays empty.
         table = self._controls.described(RunTable(arms=dict.fromkeys(runs.setup.jobs, ArmRuns())))
-        table = replace(table, arms={it: self._describe(it, table.arms[it]) for it in table.arms})
+        table = replace(
+            table, arms={arm: self._describe(arm, table.arms[arm]) for arm in table.arms}
+        )
         self._table, self._findings = table, findings_in(table, runs.setup.criteria)
 
     def mistakes(self) -> list[Mistake]:
@@ -107,7 +118,9 @@ class _Checks:
             if not (item.allowed or item.code in _NO_MISTAKES)
             and (item.code, item.severity) != ("inactive_idea", "warning")
         ]
-        found += [Mistake(code="key_not_logged", message=it) for it in self._controls.unmeasured]
+        found += [
+            Mistake(code="key_not_logged", message=reason) for reason in self._controls.unmeasured
+        ]
         for role, job in self._runs.setup.jobs.items():
             space = job.arm.space or {}
             key = learning_rate_key(space)
@@ -115,7 +128,7 @@ class _Checks:
                 rate = self._controls.first_request(role).cfg[key]
                 rates = [entry.clip(entry.moved(rate, steps)) for steps in (-2, 2)]
                 if self._are_alike(
-                    [self._run(role), *(self._run(role, **{key: it}) for it in rates)]
+                    [self._run(role), *(self._run(role, **{key: rate}) for rate in rates)]
                 ):
                     message = f'The {role} gives the same result at any {key}. Use cfg["{key}"].'
                     found.append(Mistake(code="rate_ignored", message=message))
@@ -129,11 +142,11 @@ class _Checks:
             if plan and plan.reason:
                 notes.append(f"The {role} will run on the plain loop, because {plan.reason}.")
         # Only notes, since a short run may end before the code that reads a key.
-        unused = (it.message for it in self._findings if it.code == "unused_setting")
+        unused = (finding.message for finding in self._findings if finding.code == "unused_setting")
         notes += [f"unused_setting, in short runs: {message}" for message in unused]
         if self._table.lacks_off_switch:
             notes.append("The idea has no off switch, so one control cannot run.")
-        if tunes_anything(setup.spaces) and any(self._run(it).single_score for it in setup.jobs):
+        if tunes_anything(setup.spaces) and any(self._run(job).single_score for job in setup.jobs):
             notes.append("An arm reports one score, so each choice will be scored on another seed.")
         return notes
 
@@ -173,7 +186,7 @@ class _Checks:
             reseeded.append(
                 self._controls.cheap(role, replace(request, seed=request.seed + len(reseeded)))
             )
-        val, test = np.array([(it.val, it.test) for it in reseeded]).T
+        val, test = np.array([(record.val, record.test) for record in reseeded]).T
         leaks = setup.strategy.name == "per-seed" and tunes_anything({role: setup.spaces[role]})
         leaks = leaks and not first.single_score and val_is_test(val, test)
         return replace(
@@ -194,4 +207,4 @@ class _Checks:
     @staticmethod
     def _are_alike(records: list[RunRecord]) -> bool:
         """Diverged runs all look alike, so they never count."""
-        return len({it.digest for it in records}) == 1 and records[0].status == "finished"
+        return len({move.digest for move in records}) == 1 and records[0].status == "finished"

@@ -30,15 +30,19 @@ _PENALTIES = {"invalid": 9, "blocks": 3, "warning": 1}
 def conclude(evidence: Evidence, how_to_run: str) -> Result:
     judgement, setup, table = evidence.judgement, evidence.setup, evidence.table
     is_tested = len(evidence.predictions) == len(setup.trial.predictions)
-    is_refuted = any(it.tested and not it.confirmed for it in evidence.predictions)
+    is_refuted = any(
+        prediction.tested and not prediction.confirmed for prediction in evidence.predictions
+    )
     confirmed: bool | None = bool(evidence.predictions) and not is_refuted
-    if not is_refuted and not (is_tested and all(it.tested for it in evidence.predictions)):
+    if not is_refuted and not (
+        is_tested and all(prediction.tested for prediction in evidence.predictions)
+    ):
         confirmed = None
     v1_keys = v1.keys(judgement, setup.protocol, confirmed)
     report = bench_report(evidence, win=v1_keys["worked"])
     notes = report.protocol_notes
     is_tuned = notes.selection == "validation" and notes.tuning != "none"
-    is_tuned &= not any(it.code in _NOT_TUNED for it in judgement.findings)
+    is_tuned &= not any(finding.code in _NOT_TUNED for finding in judgement.findings)
     is_single = setup.change and table.baseline.records[0].single_score
     verdict = verdict_sentence(
         judgement,
@@ -100,12 +104,14 @@ def _environment(setup: Setup) -> dict[str, str]:
 
 
 def _learning_curve(records: Sequence[RunRecord]) -> LearningCurve | None:
-    curves = [it.curve for it in records if it.curve and np.isfinite(it.curve).all()]
+    curves = [
+        record.curve for record in records if record.curve and np.isfinite(record.curve).all()
+    ]
     if not curves:
         return None
     low, median, high = np.quantile(curves, [0.25, 0.5, 0.75], axis=0).tolist()
     measure = "reported curve" if records[0].engine == "external" else "training loss"
-    updates = [it.history[-1][0] for it in records if it.history and it.curve]
+    updates = [record.history[-1][0] for record in records if record.history and record.curve]
     shares = np.arange(1, len(median) + 1) / len(median)
     steps = (np.median(updates) * shares).tolist() if updates else None
     return LearningCurve(measure=measure, steps=steps, low=low, median=median, high=high)
@@ -113,7 +119,7 @@ def _learning_curve(records: Sequence[RunRecord]) -> LearningCurve | None:
 
 def _validation_curve(records: Sequence[RunRecord], metric: str) -> LearningCurve | None:
     points = max(len(record.history) for record in records)
-    histories = (it.history for it in records if len(it.history) == points)
+    histories = (record.history for record in records if len(record.history) == points)
     whole = [history for history in histories if np.isfinite(history).all()]
     if points < 2 or not whole:
         return None

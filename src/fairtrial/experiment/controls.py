@@ -75,7 +75,7 @@ class Controls:
 
     def before_search(self) -> None:
         setup = self._runs.setup
-        named = (role for it in setup.trial.predictions for role in roles_of(it))
+        named = (role for prediction in setup.trial.predictions for role in roles_of(prediction))
         self._train_first(list(dict.fromkeys([*BOTH, *named])))
         self.unmeasured = list(self._unmeasured_predictions())
         self._stop_tuning_unread_keys()
@@ -96,7 +96,7 @@ class Controls:
     def _whole(self, role: str, request: RunRequest) -> RunRecord:
         """Batching changes rounding, so beside a batched arm, both train alone on the loop."""
         engines = self._runs.engines
-        alone = any(it not in engines or engines[it].engine == "batched" for it in BOTH)
+        alone = any(side not in engines or engines[side].engine == "batched" for side in BOTH)
         return self._runs.records(role, [replace(request, alone=alone)])[0]
 
     def _train_first(self, roles: Sequence[str]) -> None:
@@ -154,7 +154,7 @@ class Controls:
             if isinstance(entry, Choice) and key not in keys
             for value in entry.values
         ]
-        has_probes = any(it.probe for it in self._runs.setup.jobs[role].predictions)
+        has_probes = any(prediction.probe for prediction in self._runs.setup.jobs[role].predictions)
         for variant in variants:
             if keys and (variant.cfg != request.cfg or (variant.probed and has_probes)):
                 keys = unread_in(self._whole(role, variant))
@@ -201,7 +201,7 @@ class Controls:
             elif isinstance(entry, Range):
                 settings.append({**cfg, key: entry.clip(entry.high)})
             elif isinstance(entry, Choice):
-                settings += [{**cfg, key: it} for it in entry.values if it is not cfg[key]]
+                settings += [{**cfg, key: value} for value in entry.values if value is not cfg[key]]
         return settings + [cfg] * (SEEDS_THAT_DIFFER - len(settings))
 
     def _switched_off(
@@ -232,13 +232,13 @@ class Controls:
         records = self._runs.run([("baseline", self._beside(idea)), ("idea", idea)], essential=True)
         arms = {
             str(side): ArmRuns(
-                scores=np.array([it.test]),
-                records=[it],
+                scores=np.array([record.test]),
+                records=[record],
                 space=self._runs.setup.spaces[side],
-                cfg=it.cfg,
+                cfg=record.cfg,
                 unread=self.first[side].unread,
             )
-            for side, it in zip(BOTH, records, strict=True)
+            for side, record in zip(BOTH, records, strict=True)
         }
         return self.described(RunTable(arms=arms, seeds=[idea.seed], tuning="none"))
 
@@ -268,7 +268,7 @@ class Controls:
             switched_off=self._off,
             switched_on=self._on,
             is_same_code=setup.is_same_code,
-            protected_changes=[it.path for it in changed if it.protected],
+            protected_changes=[file.path for file in changed if file.protected],
             guards=setup.trial.guards,
             predictions=setup.trial.predictions,
         )
@@ -297,12 +297,12 @@ class Controls:
         setup, arm = self._runs.setup, judgement.table.arms[side]
         chosen = _finished_first(arm.records)
         row["ignored"] = self._ignored_keys(side)
-        alike = [it for it in chosen if it.cfg == chosen[0].cfg]
+        alike = [record for record in chosen if record.cfg == chosen[0].cfg]
         row["reseeded"] = alike if len(alike) >= SEEDS_THAT_DIFFER else ()
         watched = self.first.get(side)
         if setup.track is not None:
             watched = self.timed[side] = self._timed_run(side, arm)
-            if any(it.engine == "batched" for it in arm.records):
+            if any(record.engine == "batched" for record in arm.records):
                 row["seconds"] = [watched.seconds]
         if watched and watched.unread is not None and (is_win or setup.track):
             row["unread"] = self._unread_keys(side, watched)
@@ -327,9 +327,9 @@ class Controls:
         unread, spaces = list(record.unread or ()), self._runs.setup.spaces
         read = {
             key
-            for role, it in self.first.items()
+            for role, first_record in self.first.items()
             for key in spaces[role]
-            if key not in (it.unread or ())
+            if key not in (first_record.unread or ())
         }
         doubted = [key for key in unread if key not in read]
         never = self._never_read(side, record, doubted)
@@ -353,19 +353,23 @@ class Controls:
     ) -> list[RunRecord]:
         # On a track, different scores show the seed's effect. Elsewhere they may come from each
         # seed's shift of the learning rate alone.
-        if self._runs.setup.track is not None and len({it.test for it in chosen}) > 1:
+        if self._runs.setup.track is not None and len({record.test for record in chosen}) > 1:
             return []
         alike, request = [*alike], chosen[0].request
-        unused = (seed for seed in count(request.seed) if all(it.seed != seed for it in alike))
-        while len(alike) < SEEDS_THAT_DIFFER and len({it.digest for it in alike}) == 1:
+        unused = (
+            seed for seed in count(request.seed) if all(record.seed != seed for record in alike)
+        )
+        while len(alike) < SEEDS_THAT_DIFFER and len({record.digest for record in alike}) == 1:
             alike += self._runs.records(side, [replace(request, seed=next(unused), repeat=0)])
         return alike
 
     def _ignores_draw(self, side: str, chosen: Sequence[RunRecord]) -> bool:
         """Re-draws help an arm that trains itself only if its code reads the draw."""
         pairs = (
-            self._runs.records(side, [replace(it.request, draw=draw, repeat=0) for draw in (0, 1)])
-            for it in chosen[: SEEDS_THAT_DIFFER - 1]
+            self._runs.records(
+                side, [replace(record.request, draw=draw, repeat=0) for draw in (0, 1)]
+            )
+            for record in chosen[: SEEDS_THAT_DIFFER - 1]
         )
         return all(plain.digest == redrawn.digest for plain, redrawn in pairs)
 
@@ -373,20 +377,25 @@ class Controls:
         """Tuning may have moved the idea to where its off switch fails, or where it is idle."""
         setup = self._runs.setup
         baseline, idea = (
-            [replace(it.request, repeat=0) for it in _finished_first(table.arms[side].records)]
+            [
+                replace(record.request, repeat=0)
+                for record in _finished_first(table.arms[side].records)
+            ]
             for side in BOTH
         )
-        is_checked = any(it.baseline[0].status == "finished" for it in self._off)
+        is_checked = any(matched.baseline[0].status == "finished" for matched in self._off)
         off = setup.trial.idea.off
         if is_win and off and (self._is_short or not is_checked or setup.own_tuned_keys - {*off}):
             self._off.append(
                 _repeated_until_clear(self._switched_off(baseline[0], idea[0]), self._whole)
             )
         if never_acted(table.idea.records):
-            scored = {it.seed: it.digest for it in table.baseline.records}
-            unlike = (it.seed for it in table.idea.records if it.digest != scored[it.seed])
+            scored = {record.seed: record.digest for record in table.baseline.records}
+            unlike = (
+                record.seed for record in table.idea.records if record.digest != scored[record.seed]
+            )
             seed = next(unlike, idea[0].seed)
-            request = next(it for it in idea if it.seed == seed)
+            request = next(request for request in idea if request.seed == seed)
             self._on = [_repeated_until_clear((self._beside(request), request), self._whole)]
         elif is_win and (setup.own_tuned_keys or not self._on or are_identical(self._on)):
             self._on = []
@@ -398,7 +407,10 @@ class Controls:
 
     def _matched_in_history(self) -> list[MatchedRuns]:
         history = self._runs.history
-        baselines = {repr((it.cfg, it.seed, it.request.draw)): it for it in history["baseline"]}
+        baselines = {
+            repr((record.cfg, record.seed, record.request.draw)): record
+            for record in history["baseline"]
+        }
         switched_off = [record for matched in self._off for record in matched.idea]
         return [
             MatchedRuns([baselines[key]], [idea])
@@ -417,7 +429,7 @@ class Controls:
         return [key for key in keys if makes_no_difference(key, records)]
 
     def _has_one_score(self, role: str) -> bool:
-        return any(it.single_score for it in self._runs.history[role] or [self.first[role]])
+        return any(record.single_score for record in self._runs.history[role] or [self.first[role]])
 
 
 def makes_no_difference(key: str, records: Sequence[RunRecord]) -> bool:
@@ -429,10 +441,10 @@ def makes_no_difference(key: str, records: Sequence[RunRecord]) -> bool:
     lines = [list(group.values()) for group in groups.values() if len(group) > 1]
     is_solved = len({record.test for record in records}) == 1  # or the seed is ignored too
     return (bool(lines) and not is_solved) and all(
-        math.isclose(it.val, line[0].val, rel_tol=1e-6)
-        and math.isclose(it.test, line[0].test, rel_tol=1e-6)
+        math.isclose(record.val, line[0].val, rel_tol=1e-6)
+        and math.isclose(record.test, line[0].test, rel_tol=1e-6)
         for line in lines
-        for it in line
+        for record in line
     )
 
 

@@ -14,7 +14,7 @@ def describe_data(setup: Setup, seed: int) -> DataDescription:
     from fairtrial.data.problem import problem_for
     from fairtrial.data.splits import Stream
 
-    problem, following = (problem_for(setup.track, it) for it in (seed, seed + 1))
+    problem, following = (problem_for(setup.track, data_seed) for data_seed in (seed, seed + 1))
     splits = {"training": problem.sources["train"], "validation": problem.val, "test": problem.test}
     fixed = {name: split for name, split in splits.items() if not isinstance(split, Stream)}
     overlaps = [

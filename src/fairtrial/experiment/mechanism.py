@@ -52,8 +52,14 @@ def _test(evidence: Evidence, prediction: Prediction) -> PredictionReport:
 
 def _judged(evidence: Evidence, prediction: Prediction, more_seeds: int) -> PredictionReport:
     criteria = evidence.setup.criteria
-    records = {it: _measured(evidence, it, prediction, more_seeds) for it in roles_of(prediction)}
-    spoiled = {it: "collapsed" for it in records if why_collapsed(records[it], criteria.direction)}
+    records = {
+        role: _measured(evidence, role, prediction, more_seeds) for role in roles_of(prediction)
+    }
+    spoiled = {
+        record: "collapsed"
+        for record in records
+        if why_collapsed(records[record], criteria.direction)
+    }
     found = {item.code: item.severity for item in evidence.judgement.findings}
     # A safeguard may be idle as tuned, and act at the values that a prediction names.
     acts_here = never_acted(evidence.table.idea.records) and not never_acted(records["idea"])
@@ -68,12 +74,18 @@ def _measured(
     evidence: Evidence, role: str, prediction: Prediction, more_seeds: int = 0
 ) -> list[RunRecord]:
     """Only the scored runs are trained again with the probes."""
-    requests = [it.request for it in {**evidence.table.arms, **evidence.controls}[role].records]
+    requests = [
+        record.request for record in {**evidence.table.arms, **evidence.controls}[role].records
+    ]
     last = requests[-1]
-    requests += [replace(last, seed=last.seed + 1 + it) for it in range(more_seeds)]
+    requests += [replace(last, seed=last.seed + 1 + index) for index in range(more_seeds)]
     at = prediction.at or {}
     return evidence.runs.records(
-        role, [replace(it, cfg={**it.cfg, **at}, probed=True, repeat=0) for it in requests]
+        role,
+        [
+            replace(request, cfg={**request.cfg, **at}, probed=True, repeat=0)
+            for request in requests
+        ],
     )
 
 

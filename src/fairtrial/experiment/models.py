@@ -146,5 +146,8 @@ def widen_to_match(trial: Trial, key: str = "width") -> Trial:
         trial,
         baseline=replace(trial.baseline, model=widened),
         idea=replace(trial.idea, model=arms["idea"].model, off=None),
-        controls={name: replace(it, model=arms[name].model) for name, it in trial.controls.items()},
+        controls={
+            name: replace(control, model=arms[name].model)
+            for name, control in trial.controls.items()
+        },
     )

@@ -52,13 +52,16 @@ def keywords_of(
     options = declared_options(group).values()
     keywords = [
         inspect.Parameter(
-            it.name, inspect.Parameter.KEYWORD_ONLY, default=it.default, annotation=it.type
+            option.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=option.default,
+            annotation=option.type,
         )
-        for it in options
+        for option in options
     ]
     entries = "\n".join(
-        textwrap.fill(f"    {it.name}: {it.help.text}", 92, subsequent_indent=" " * 8)
-        for it in options
+        textwrap.fill(f"    {option.name}: {option.help.text}", 92, subsequent_indent=" " * 8)
+        for option in options
     )
 
     def decorate(function: Any) -> Any:

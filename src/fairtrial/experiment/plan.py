@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from fairtrial.core.arm import LOOP_PARTS, Arm, Output, inherit
 from fairtrial.core.checkout import WORKING_TREE
-from fairtrial.core.errors import InputError, unknown
+from fairtrial.core.errors import InputError, needing_torch, unknown
 from fairtrial.core.param_names import direction_of, is_batch_size, is_length, learning_rate_key
 from fairtrial.core.space import Space, centre_of, tuned_keys
 from fairtrial.core.trial import NO_IDEA, Trial, ablation_role
@@ -86,7 +86,9 @@ class Setup:
     def changed_parts(self) -> list[str]:
         """The parts of the idea, such as its optimiser, that are not the baseline's."""
         baseline, idea = (self.jobs[side].arm for side in BOTH)
-        parts = (it.name for it in fields(Arm) if it.name not in ("name", "off", "space", "ref"))
+        parts = (
+            field.name for field in fields(Arm) if field.name not in ("name", "off", "space", "ref")
+        )
         return [part for part in parts if getattr(idea, part) != getattr(baseline, part)]
 
     @property
@@ -191,6 +193,7 @@ def _strategy_name(options: CheckedOptions, track: "Track | None", arms: Mapping
     return options.tuning or (track and track.tuning) or default_tuning(spaces)
 
 
+@needing_torch()
 def resolve_track(given: "str | Track", *, v1_sizes: bool = False) -> "Track":
     from fairtrial.builtin.named_tracks import BuiltinTrack, default_options
     from fairtrial.data.track import Track
@@ -200,7 +203,7 @@ def resolve_track(given: "str | Track", *, v1_sizes: bool = False) -> "Track":
     if not isinstance(given, Track):
         raise InputError(f"track must be a name or an ft.Track, got a {type(given).__name__}.")
     if v1_sizes and isinstance(given, BuiltinTrack):
-        sizes = {key: it for key, it in v1.SIZES.items() if key in default_options(given.name)}
+        sizes = {key: size for key, size in v1.SIZES.items() if key in default_options(given.name)}
         return _builtin(given.name, **{**sizes, **given.options})
     return given
 
@@ -250,7 +253,9 @@ def _ablated_arms(trial: Trial, idea: Arm) -> dict[str, Arm]:
     for name, values in trial.ablations.items():
         for key in values.keys() - known.keys():
             raise unknown(f"setting in the ablation {name!r}:", key, known)
-    return {ablation_role(name): idea.but(space=it) for name, it in trial.ablations.items()}
+    return {
+        ablation_role(name): idea.but(space=ablation) for name, ablation in trial.ablations.items()
+    }
 
 
 def _with_revisions(trial: Trial, arms: dict[str, Arm]) -> dict[str, Arm]:
@@ -314,7 +319,7 @@ def _check_kind(role: str, arm: Arm, baseline: Arm, *, has_track: bool) -> None:
             'The trial needs a track, such as track="tabular", or else a baseline with its own '
             "train or command."
         )
-    if not has_track and (part := next((it for it in LOOP_PARTS if getattr(arm, it)), None)):
+    if not has_track and (part := next((part for part in LOOP_PARTS if getattr(arm, part)), None)):
         raise InputError(f"The {role} arm has a {part}, which needs a track to train on.")
 
 

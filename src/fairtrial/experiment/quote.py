@@ -65,6 +65,6 @@ def plan_sentence(setup: Setup, seconds_a_run: float) -> str:
 
 def recommended(costs: Sequence[DesignCost]) -> str | None:
     """The most thorough design that is quick, or else the cheapest."""
-    usable = sorted((it for it in costs if it.calibrated), key=lambda cost: cost.runs)
-    quick = [it for it in usable if it.seconds <= _WORTH_WAITING]
-    return next((it.flags for it in [*quick[::-1], *usable]), None)
+    usable = sorted((cost for cost in costs if cost.calibrated), key=lambda cost: cost.runs)
+    quick = [quoted for quoted in usable if quoted.seconds <= _WORTH_WAITING]
+    return next((quoted.flags for quoted in [*quick[::-1], *usable]), None)

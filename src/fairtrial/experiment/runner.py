@@ -138,7 +138,10 @@ class Runner:
                 self.backend(job)
                 by_job.setdefault(job, []).append(request)
         # In order of seeds, so that a seed's data are made once.
-        return {job: sorted(it, key=lambda each: each.seed) for job, it in by_job.items()}
+        return {
+            job: sorted(wanted_runs, key=lambda each: each.seed)
+            for job, wanted_runs in by_job.items()
+        }
 
     def _train_with_likely(
         self, wanted: dict[Job, list[RunRequest]], likely: Iterable[Order], inspect: Inspect
@@ -148,7 +151,9 @@ class Runner:
         A likely run may never be ordered, so its failure only ends the training ahead. `_obtain`
         then trains whatever wanted runs were lost with it.
         """
-        orders = [(job, it) for job in wanted for it in self._load(job, wanted[job], inspect)]
+        orders = [
+            (job, record) for job in wanted for record in self._load(job, wanted[job], inspect)
+        ]
         try:
             spare = self._fitting_beside(orders, likely)
         except (InputError, UserCodeError):  # from the preflight of a likely configuration
@@ -169,7 +174,9 @@ class Runner:
         """The likely runs that can join the wave without making it take longer."""
 
         def rounds(wave: list[Order]) -> int:
-            packs = (self._backends[job].pack(it) for job, it in self._missing(wave).items())
+            packs = (
+                self._backends[job].pack(missing) for job, missing in self._missing(wave).items()
+            )
             return math.ceil(sum(map(len, packs)) / self._dispatcher.width)
 
         if not orders or not (candidates := list(likely)):
@@ -225,11 +232,19 @@ class Runner:
             return requests
         while True:
             found = store.find(job, self._backends[job], requests)
-            unchecked = [it for it in found if it and not store.is_checked(job, it)]
+            unchecked = [
+                stored_run
+                for stored_run in found
+                if stored_run and not store.is_checked(job, stored_run)
+            ]
             if not unchecked:
                 break
             # A diverged run would diverge again after most edits.
-            self._check(store, job, min(unchecked, key=lambda it: it.record.status == "diverged"))
+            self._check(
+                store,
+                job,
+                min(unchecked, key=lambda stored_run: stored_run.record.status == "diverged"),
+            )
         for request, stored in zip(requests, found, strict=True):
             if stored:
                 store.use(job, stored)

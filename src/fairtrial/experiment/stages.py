@@ -65,7 +65,7 @@ def _tune(runs: TrialRuns) -> tuple[Strategy, Judgement]:
     setup, runner = runs.setup, runs.runner
     if runner.is_pace_needed:
         spaces = setup.strategy.searched(setup.contest_spaces)
-        runs.run([(it, setup.strategy.first_run(spaces[it])) for it in BOTH], essential=True)
+        runs.run([(side, setup.strategy.first_run(spaces[side])) for side in BOTH], essential=True)
     strategy = fitted_to(setup, runs.runs_left + runs.count).strategy
     # Each control arm and each ablation costs about what one of these two arms does.
     left = (runs.runs_left - runs_after_a_win(setup)) * len(BOTH) / len(setup.jobs)
@@ -100,7 +100,7 @@ def with_equal_compute(runs: TrialRuns, announce: Callable[[str], None]) -> Setu
 
 def with_reference(evidence: Evidence) -> Evidence:
     records = evidence.table.baseline.records
-    scores = {it.seed: it.test for it in records if it.status == "finished"}
+    scores = {record.seed: record.test for record in records if record.status == "finished"}
     if evidence.setup.track is None or not scores:
         return evidence
     if (reference := evidence.runs.compute("baseline", _fit_for, list(scores))) is None:
@@ -129,7 +129,7 @@ def fit_reference(track: "Track", seeds: Sequence[int]) -> Reference | None:
     seeds = list(seeds[: model.most_seeds])
     try:
         with training_conditions():
-            score = fmean(tuned_score(model, problem_for(track, it), it) for it in seeds)
+            score = fmean(tuned_score(model, problem_for(track, seed), seed) for seed in seeds)
     except UserCodeError:  # a metric of the user's may need outputs that only their model gives
         return None
     return Reference(name=model.name, score=score, seeds=seeds) if np.isfinite(score) else None

@@ -156,7 +156,9 @@ def standard_options() -> dict[str, Any]:
     """Every option that some standard track takes, with one track's default."""
     from fairtrial.builtin.named_tracks import default_options
 
-    return {key: it for name in STANDARD_TRACKS for key, it in default_options(name).items()}
+    return {
+        key: option for name in STANDARD_TRACKS for key, option in default_options(name).items()
+    }
 
 
 def _after_a_short_run(trial: Trial, options: CheckedOptions) -> Trial:

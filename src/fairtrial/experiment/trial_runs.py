@@ -60,8 +60,8 @@ class TrialRuns:
         self, orders: Sequence[Order], likely: Iterable[Order] = (), *, essential: bool = False
     ) -> list[RunRecord]:
         jobs = {role: self.runner.shared(job) for role, job in self.setup.jobs.items()}
-        wanted = [(jobs[role], self._as_trained(jobs[role], it)) for role, it in orders]
-        ahead = ((jobs[role], self._as_trained(jobs[role], it)) for role, it in likely)
+        wanted = [(jobs[role], self._as_trained(jobs[role], order)) for role, order in orders]
+        ahead = ((jobs[role], self._as_trained(jobs[role], request)) for role, request in likely)
         records = self.runner.fulfil(wanted, self._inspect, ahead, essential=essential)
         for (role, request), order, record in zip(orders, wanted, records, strict=True):
             if (key := key_of(*order)) in self._used:
@@ -82,7 +82,7 @@ class TrialRuns:
 
     def watch(self, orders: Sequence[Order]) -> list[RunRecord]:
         """Train runs that a search will ask for too, and note the keys that their code reads."""
-        self._watched |= {repr((role, replace(it, lane=0.0))) for role, it in orders}
+        self._watched |= {repr((role, replace(order, lane=0.0))) for role, order in orders}
         return self.run(orders)
 
     def short(self, role: str, request: RunRequest, times: int = 1) -> RunRecord:

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fairtrial.core.catalogue import builder
+from fairtrial.core.errors import needing_torch
 from fairtrial.core.vocabulary import ProtocolName
 
 if TYPE_CHECKING:
@@ -67,4 +68,5 @@ def trial(
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'fairtrial.ideas' has no attribute {name!r}")
-    return getattr(import_module(f"fairtrial.ideas.{_MODULES[name]}"), name)
+    with needing_torch():
+        return getattr(import_module(f"fairtrial.ideas.{_MODULES[name]}"), name)

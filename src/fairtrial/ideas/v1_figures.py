@@ -13,7 +13,9 @@ def accumulator(logged: Logged) -> dict[str, Any]:
     return {
         "definition": "root mean squares in the trained model, on validation data",
         "predicted": "the context stays unchanged, and the corrections add up",
-        "observed_mean_delta_norms": [np.mean(idea[f"correction_norm_{it}"]) for it in (1, 2)],
+        "observed_mean_delta_norms": [
+            np.mean(idea[f"correction_norm_{level}"]) for level in (1, 2)
+        ],
         "observed_final_accumulator_norm": np.mean(idea["accumulator_norm"]),
         "observed_prediction_std": np.mean(idea["prediction_std"]),
         "quantitative_tolerance": "the thresholds in predictions",

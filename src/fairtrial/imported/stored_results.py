@@ -35,7 +35,10 @@ def _read(path: Path) -> Result:
         return Result.model_validate_json(read_text(path))
     except ValidationError as error:
         problems = error.errors()
-        if any(it["loc"] == ("format_version",) and type(it["input"]) is int for it in problems):
+        if any(
+            problem["loc"] == ("format_version",) and type(problem["input"]) is int
+            for problem in problems
+        ):
             raise InputError(f"{path} has a newer format than this fairtrial reads.") from None
         place = ".".join(map(str, problems[0]["loc"]))
         raise InputError(

@@ -18,7 +18,7 @@ def summaries(results: Sequence[ResultFields]) -> list[tuple[ResultFields, Acros
     found: list[tuple[ResultFields, Across]] = []
     for result in results:
         if (across := result.across) and not any(
-            (it.name, known.points) == (result.name, across.points) for it, known in found
+            (first.name, known.points) == (result.name, across.points) for first, known in found
         ):
             found.append((result, across))
     return found
@@ -38,7 +38,7 @@ def trend_sentence(across: Across) -> str:
         "holds": f"{subject} holds {span}, to within {STEADY:.0%} of its size",
         "unclear": f"The data cannot tell whether {subject.lower()} grows, holds or fades {span}",
     }[across.trend]
-    worse = [str(it.value) for it in across.points if it.outcome == "worse"]
+    worse = [str(point.value) for point in across.points if point.outcome == "worse"]
     if worse and across.leader == "idea":
         return f"{sentence}. It is worse than the baseline at {across.key}={', '.join(worse)}."
     return f"{sentence}."
@@ -63,7 +63,7 @@ def speedup_sentence(across: Across) -> str:
             f"{across.points[0].value} to {across.points[-1].value} {across.key} span none of the "
             "idea's." + (_lower_bound(across) or " Use a wider range.")
         )
-    in_steps, in_seconds = (_ratio_text(it) for it in (speedup.steps, speedup.seconds))
+    in_steps, in_seconds = (_ratio_text(ratio) for ratio in (speedup.steps, speedup.seconds))
     sentence = (
         f"To match the idea at {number(speedup.length)} {across.key}, the baseline needs "
         f"{in_steps} as many"
@@ -93,7 +93,9 @@ def _lower_bound(across: Across) -> str:
 
 def across_table(across: Across) -> Table:
     header = [across.key, "baseline", "idea", "the idea's gain", "outcome"]
-    decimals = decimals_for([it.gain.value for it in across.points], [across.points[0].idea_mean])
+    decimals = decimals_for(
+        [point.gain.value for point in across.points], [across.points[0].idea_mean]
+    )
     rows = [
         [
             str(point.value),
@@ -123,7 +125,7 @@ def _speedup_cells(speedup: Speedup) -> list[str]:
     steps, (shortest, longest) = speedup.steps, speedup.measured
     if steps.value is not None:
         mark = " *" * (speedup.extrapolated or _reaches_outside(speedup))
-        return [_ratio_text(it) + mark for it in (steps, speedup.seconds)]
+        return [_ratio_text(ratio) + mark for ratio in (steps, speedup.seconds)]
     if steps.low is not None:
         return [f"over {min(steps.low, longest):.2f}x", "n/a"]
     return [f"under {max(steps.high, shortest):.2f}x" if steps.high else "n/a", "n/a"]

@@ -60,8 +60,10 @@ def _rows(track: TrackResult, columns: list[int], alpha: float) -> list[list[obj
     placebos = [scenario.cells for scenario in track.scenarios if scenario.kind == "placebo"]
     if placebos:
         by_design = [[cells[column] for cells in placebos] for column in columns]
-        worst = (max((it.worse for it in cells), key=lambda it: it.rate) for cells in by_design)
-        runs = (median(it.mean_runs for it in cells) for cells in by_design)
+        worst = (
+            max((cell.worse for cell in cells), key=lambda share: share.rate) for cells in by_design
+        )
+        runs = (median(cell.mean_runs for cell in cells) for cells in by_design)
         rows.append(['placebos: most "worse"', *(_false_wins(rate, alpha) for rate in worst)])
         rows.append(["placebos: median runs", *(f"{count:,.0f}" for count in runs)])
     return rows

@@ -10,8 +10,8 @@ _MOST_FILES = 30
 
 def change_text(change: Change) -> str:
     count = len(change.files)
-    added = sum(it.added or 0 for it in change.files)
-    removed = sum(it.removed or 0 for it in change.files)
+    added = sum(file.added or 0 for file in change.files)
+    removed = sum(file.removed or 0 for file in change.files)
     size = f"{count:,} file{'s' * (count != 1)} changed, +{added:,} -{removed:,}"
     if change.behind:
         size += f"; the idea lacks {change.behind:,} of the baseline's commits"
@@ -19,13 +19,13 @@ def change_text(change: Change) -> str:
 
 
 def change_section(change: Change) -> Section:
-    files = sorted(change.files, key=lambda it: not it.protected)
+    files = sorted(change.files, key=lambda file: not file.protected)
     rows = [
         [
-            it.path + " (protected)" * it.protected,
-            "binary" if it.added is None else f"+{it.added} -{it.removed}",
+            file.path + " (protected)" * file.protected,
+            "binary" if file.added is None else f"+{file.added} -{file.removed}",
         ]
-        for it in files[:_MOST_FILES]
+        for file in files[:_MOST_FILES]
     ]
     if rest := files[_MOST_FILES:]:
         rows.append([f"and {len(rest):,} more", ""])

@@ -74,7 +74,7 @@ def print_table(console: Console, cells: Table) -> None:
         console.print(grid, crop=False)
     else:  # narrower columns would break numbers and names, so each row becomes a list
         for row in rows:
-            pairs = [it for it in zip(cells.header[1:], row[1:], strict=True) if it[1]]
+            pairs = [pair for pair in zip(cells.header[1:], row[1:], strict=True) if pair[1]]
             console.print(table([cells.header[0], row[0]], pairs), "")
     if cells.note:
         console.print(text(cells.note, "dim"))

@@ -38,7 +38,9 @@ def to_latex(results: Sequence[ResultFields]) -> str:
             difference_text(report.comparison),
             f"{report.comparison.p_value:.2g}",
             result.outcome
-            + "".join(f", {it.code} allowed" for it in result.findings if it.allowed),
+            + "".join(
+                f", {finding.code} allowed" for finding in result.findings if finding.allowed
+            ),
         ]
         for result in results
         for report in [result.bench_report]
@@ -64,7 +66,7 @@ def rows_to_csv(rows: Sequence[Mapping[str, object]]) -> str:
 
 
 def _latex(words: str) -> str:
-    return "".join(_LATEX.get(it, it) for it in " ".join(printable(words).split()))
+    return "".join(_LATEX.get(char, char) for char in " ".join(printable(words).split()))
 
 
 def _cell(value: object) -> object:

@@ -56,8 +56,13 @@ def verdicts_or_scores(kind: str, verdicts: Sequence[tuple[str, Verdict]]) -> Ta
     if not all(_is_single(verdict) for _, verdict in verdicts):
         return verdicts_table(kind, verdicts)
     rows = [
-        [name, number(it.baseline_mean), number(it.idea_mean), number(it.delta_mean, signed=True)]
-        for name, it in verdicts
+        [
+            name,
+            number(verdict.baseline_mean),
+            number(verdict.idea_mean),
+            number(verdict.delta_mean, signed=True),
+        ]
+        for name, verdict in verdicts
     ]
     return Table([kind, "baseline's score", "idea's score", "difference"], rows)
 

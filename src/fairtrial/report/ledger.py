@@ -7,13 +7,18 @@ from fairtrial.result.ledger import Attempt, Ledger
 
 def ledger_sentences(ledger: Ledger) -> list[str]:
     attempts, champion = ledger.attempts, ledger.champion
-    kept, runs = sum(it.is_kept for it in attempts), sum(it.runs for it in attempts)
-    ideas = sum(not it.is_retest for it in attempts)
+    kept, runs = (
+        sum(attempt.is_kept for attempt in attempts),
+        sum(attempt.runs for attempt in attempts),
+    )
+    ideas = sum(not attempt.is_retest for attempt in attempts)
     sentences = [f"{kept:,} of {ideas:,} attempts won, in {runs:,} runs."]
     if champion:
         sentences.append(f"The champion is attempt {champion.number}, {champion.name}.")
     since = attempts[champion.number :] if champion else attempts
-    if retest := next((it for it in reversed(since) if it.is_retest and it.outcome), None):
+    if retest := next(
+        (attempt for attempt in reversed(since) if attempt.is_retest and attempt.outcome), None
+    ):
         sentences.append(f"Retested on fresh seeds, in attempt {retest.number}: {retest.verdict}")
     return [
         *sentences,
@@ -34,7 +39,10 @@ def _row(attempt: Attempt) -> list[str]:
         attempt.change,
         attempt.outcome or "unfinished",
         "" if attempt.gain_pct is None else f"{attempt.gain_pct:+.3g}%",
-        *("" if it is None else f"{it:.2g}" for it in (attempt.p_value, attempt.threshold)),
+        *(
+            "" if number is None else f"{number:.2g}"
+            for number in (attempt.p_value, attempt.threshold)
+        ),
         f"{attempt.runs:,}",
         duration(attempt.seconds) if attempt.seconds else "",
         _note(attempt),

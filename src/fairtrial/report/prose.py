@@ -35,14 +35,14 @@ def settings_text(cfg: Cfg) -> str:
 
 def scores_texts(arms: Sequence[Scores]) -> list[str]:
     """Each arm's mean ± standard deviation, with enough digits to tell the means apart."""
-    means = [it.mean for it in arms if it.mean is not None]
+    means = [arm.mean for arm in arms if arm.mean is not None]
     gaps = [first - second for first, second in combinations(means, 2)]
-    decimals = decimals_for([*gaps, *(it.std for it in arms)], means)
+    decimals = decimals_for([*gaps, *(arm.std for arm in arms)], means)
     return [
-        f"diverged on {it.per_seed.count(None)} of {it.n}"
-        if it.mean is None
-        else f"{with_decimals(it.mean, decimals)} ± {with_decimals(it.std, decimals)}"
-        for it in arms
+        f"diverged on {arm.per_seed.count(None)} of {arm.n}"
+        if arm.mean is None
+        else f"{with_decimals(arm.mean, decimals)} ± {with_decimals(arm.std, decimals)}"
+        for arm in arms
     ]
 
 
@@ -160,7 +160,7 @@ def tuning_sentences(notes: ProtocolNotes) -> list[str]:
 
 def wins_text(results: Sequence[ResultFields]) -> str:
     counts = Counter(result.outcome for result in results)
-    found = ", ".join(f"{counts[it]} {it}" for it in get_args(Outcome) if counts[it])
+    found = ", ".join(f"{counts[arg]} {arg}" for arg in get_args(Outcome) if counts[arg])
     return f"Of {len(results)} trials: {found}. Each is judged at the threshold that it needs."
 
 

@@ -13,7 +13,7 @@ _UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
 
 
 def duration(seconds: float) -> str:
-    unit, size = next((it for it in _UNITS if seconds >= 2 * it[1]), ("seconds", 1))
+    unit, size = next((unit for unit in _UNITS if seconds >= 2 * unit[1]), ("seconds", 1))
     return f"{max(2, round(seconds / size))} {unit}"
 
 
@@ -97,7 +97,9 @@ def _undecided(judgement: Judgement, baseline: str, pairs: str) -> str:
     is_no_worse = judgement.criteria.goal == "no-worse"
     unshown = f"The idea is not shown to {'be no worse than' if is_no_worse else 'beat'} {baseline}"
     # A guard bars a win, but casts no doubt on the comparison.
-    if doubts := [it for it in judgement.barring(*BOTH) if it.code != "guard_failed"]:
+    if doubts := [
+        finding for finding in judgement.barring(*BOTH) if finding.code != "guard_failed"
+    ]:
         return f"No verdict: there is no significant difference, and {_reasons(doubts)}."
     if not difference.can_decide or comparison.ci is None:
         return f"No verdict: there are too few runs to tell the idea from {baseline}."

@@ -24,16 +24,20 @@ _PHRASES: dict[Outcome, str] = {
 
 def summarize(results: Sequence[ResultFields], skipped: Mapping[str, str]) -> SuiteSummary:
     def tracks(outcome: Outcome) -> list[str]:
-        return [it.bench_report.track for it in results if it.outcome == outcome]
+        return [result.bench_report.track for result in results if result.outcome == outcome]
 
     wins = tracks("better")
     total = len(results) + len(skipped)
     parts = [f"beats the baseline on {len(wins)} of the {total} standard tracks"]
     parts[0] += f" ({', '.join(wins)})" if wins else ""
-    parts += [f"{said} {_and(tracks(it))}" for it, said in _PHRASES.items() if tracks(it)]
+    parts += [
+        f"{said} {_and(tracks(phrase))}" for phrase, said in _PHRASES.items() if tracks(phrase)
+    ]
     parts += [f"was not run on {_and(list(skipped))}"] if skipped else []
     notes = results[0].bench_report.protocol_notes
-    allowed = sorted({it.code for result in results for it in result.findings if it.allowed})
+    allowed = sorted(
+        {finding.code for result in results for finding in result.findings if finding.allowed}
+    )
     caveats = [f"with {_and(allowed)} allowed"] if allowed else []
     caveats += ["under protocol v1"] if notes.protocol == "v1" else []
     opening = ", ".join(["After correction for the tracks tested", *caveats])
@@ -46,7 +50,9 @@ def suite_table(results: Sequence[ResultFields]) -> Table:
     for result in results:
         report = result.bench_report
         grave = [
-            it for it in result.findings if it.severity != "warning" or it.code == "weak_baseline"
+            finding
+            for finding in result.findings
+            if finding.severity != "warning" or finding.code == "weak_baseline"
         ]
         rows.append(
             [
@@ -59,7 +65,7 @@ def suite_table(results: Sequence[ResultFields]) -> Table:
                 f"{report.comparison.p_value:.2g}",
                 f"{report.protocol_notes.alpha:.2g}",
                 result.outcome,
-                ", ".join({it.code: None for it in grave}),
+                ", ".join({finding.code: None for finding in grave}),
             ]
         )
     scores = ["seeds", "baseline", "idea", "idea - baseline"]

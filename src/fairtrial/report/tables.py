@@ -52,7 +52,11 @@ def _reference_rows(report: BenchReport) -> list[list[str]]:
 def _varying(report: BenchReport, cfg: Cfg) -> Cfg:
     """The configuration without what both arms hold fixed at one value."""
     baseline, idea = (report.protocol_notes.fixed.get(side, {}) for side in BOTH)
-    return {key: it for key, it in cfg.items() if not baseline.get(key, ...) == it == idea.get(key)}
+    return {
+        key: value
+        for key, value in cfg.items()
+        if not baseline.get(key, ...) == value == idea.get(key)
+    }
 
 
 def setup_table(report: BenchReport) -> Table | None:
@@ -77,7 +81,7 @@ def _tuned_and_fixed(report: BenchReport, side: Side) -> dict[str, str]:
     tuned = [
         f"{key} (on a separate seed)"
         if side == "idea" and key in notes.frozen
-        else f"{key} ({_span([it.cfg[key] for it in sweep if not it.draw])})"
+        else f"{key} ({_span([point.cfg[key] for point in sweep if not point.draw])})"
         for key in notes.tuned[side]
     ]
     fixed_text = settings_text(notes.fixed[side]) if notes.fixed[side] else "nothing"
@@ -85,7 +89,9 @@ def _tuned_and_fixed(report: BenchReport, side: Side) -> dict[str, str]:
 
 
 def _span(values: Sequence[object]) -> str:
-    numbers = [it for it in values if isinstance(it, int | float) and not isinstance(it, bool)]
+    numbers = [
+        value for value in values if isinstance(value, int | float) and not isinstance(value, bool)
+    ]
     if len(numbers) == len(values):
         return f"{number(min(numbers))} to {number(max(numbers))}"
     return ", ".join(dict.fromkeys(map(str, values)))
@@ -107,13 +113,13 @@ def ablations_table(report: BenchReport) -> Table | None:
         return None
     rows = [
         [
-            f"{name} ({settings_text(it.overrides)})",
-            *scores_texts([it, it.whole]),
-            difference_text(it.comparison),
-            f"{it.p_adjusted:.2g}",
-            it.part + f" ({', '.join(it.held_back_by)})" * bool(it.held_back_by),
+            f"{name} ({settings_text(ablation.overrides)})",
+            *scores_texts([ablation, ablation.whole]),
+            difference_text(ablation.comparison),
+            f"{ablation.p_adjusted:.2g}",
+            ablation.part + f" ({', '.join(ablation.held_back_by)})" * bool(ablation.held_back_by),
         ]
-        for name, it in report.ablations.items()
+        for name, ablation in report.ablations.items()
     ]
     return Table(
         ["ablation", "ablated", "whole idea", "whole - ablated", "p", "the part"],
@@ -143,7 +149,13 @@ def study_table(results: Sequence[ResultFields]) -> Table:
                 difference_text(result.bench_report.comparison),
                 f"{result.bench_report.comparison.p_value:.2g}",
                 f"{result.bench_report.protocol_notes.alpha:.2g}",
-                ", ".join({it.code: None for it in result.findings if it.severity != "warning"}),
+                ", ".join(
+                    {
+                        finding.code: None
+                        for finding in result.findings
+                        if finding.severity != "warning"
+                    }
+                ),
             ]
             for result in results
         ],
@@ -205,6 +217,6 @@ def _guard_cells(guard: GuardReport) -> list[str]:
 def _cost_cells(cost: Cost) -> list[str]:
     counts = (cost.parameters, cost.samples, cost.gradient_evaluations)
     megabytes = None if cost.peak_memory_bytes is None else cost.peak_memory_bytes / 1e6
-    cells = [(it, ",.0f") for it in counts]
+    cells = [(count, ",.0f") for count in counts]
     cells += [(cost.seconds, ".3g"), (cost.samples_per_second, ",.0f"), (megabytes, ",.2f")]
     return ["n/a" if value is None else format(value, form) for value, form in cells]

@@ -53,8 +53,8 @@ def _print_result(console: Console, result: ResultFields) -> None:
         print_table(console, cells)
     _print_paragraph(console, design_sentences(result))
     predictions = [
-        f"Prediction{'' if it.name == it.key else f' {it.name!r}'}: {prediction_text(it)}"
-        for it in report.mechanism_signature.predictions
+        f"Prediction{'' if each.name == each.key else f' {each.name!r}'}: {prediction_text(each)}"
+        for each in report.mechanism_signature.predictions
     ]
     _print_paragraph(console, predictions)
     if result.findings:
@@ -85,8 +85,14 @@ def print_dry_run(console: Console, report: DryRun) -> None:
     )
     if report.designs:
         rows = [
-            [it.flags, it.seeds, f"{it.runs:,}", duration(it.seconds), _remark(it)]
-            for it in report.designs
+            [
+                design.flags,
+                design.seeds,
+                f"{design.runs:,}",
+                duration(design.seconds),
+                _remark(design),
+            ]
+            for design in report.designs
         ]
         console.line()
         console.print(table(["design", "most seeds", "runs", "time", ""], rows))

@@ -77,9 +77,9 @@ class Ledger(Record):
     @property
     def champion(self) -> Attempt | None:
         """The latest win."""
-        return next((it for it in reversed(self.attempts) if it.is_kept), None)
+        return next((attempt for attempt in reversed(self.attempts) if attempt.is_kept), None)
 
     @property
     def next_fresh_seed(self) -> int:
         blocks: list[Terms | Attempt | Confirmation] = [*self.attempts, *self.confirmations]
-        return max(it.first_seed + it.seeds for it in [self.terms, *blocks])
+        return max(block.first_seed + block.seeds for block in [self.terms, *blocks])

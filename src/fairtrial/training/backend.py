@@ -158,13 +158,15 @@ class Backend(ABC):
 
     def scripts(self) -> list[str]:
         """The Python files that a command names, which must be the same on another machine."""
-        paths = (os.path.join(self.folder(), it) for it in self.command() if it.endswith(".py"))
+        paths = (
+            os.path.join(self.folder(), part) for part in self.command() if part.endswith(".py")
+        )
         return list(filter(os.path.isfile, paths))
 
     def named_paths(self, request: RunRequest) -> list[str]:
         """The values given to a run that may be paths. Those that exist count as its inputs."""
-        values = (it for it in request.cfg.values() if isinstance(it, str | os.PathLike))
-        return [os.path.join(self.folder(), it) for it in values if os.fspath(it)]
+        values = (value for value in request.cfg.values() if isinstance(value, str | os.PathLike))
+        return [os.path.join(self.folder(), value) for value in values if os.fspath(value)]
 
     def environment(self) -> list[object]:
         """The hardware and the settings that decide rounding."""
@@ -176,7 +178,11 @@ class Backend(ABC):
 
 
 def fields_except(owner: Any, left_out: Sequence[str]) -> list[tuple[str, object]]:
-    return [(it.name, getattr(owner, it.name)) for it in fields(owner) if it.name not in left_out]
+    return [
+        (field.name, getattr(owner, field.name))
+        for field in fields(owner)
+        if field.name not in left_out
+    ]
 
 
 def probes_of(job: Job) -> list[tuple[object, float | None]]:

@@ -245,7 +245,9 @@ class Fingerprint:
             if _is_library_name(function):
                 return
             self._put(
-                code.co_code, code.co_names, [it for it in code.co_consts if type(it) in _PLAIN]
+                code.co_code,
+                code.co_names,
+                [const for const in code.co_consts if type(const) in _PLAIN],
             )
             if not space["__name__"].startswith("fairtrial."):  # whose lines move in any upgrade
                 self._put(code.co_firstlineno)
@@ -336,7 +338,9 @@ def _is_library_name(value: Any) -> bool:
 
 def _is_global_generator(value: object) -> bool:
     """Whether it is a global generator, whose state is irrelevant since each run seeds it."""
-    return any(value is getattr(it, "__self__", None) for it in (random.random, np.random.seed))
+    return any(
+        value is getattr(function, "__self__", None) for function in (random.random, np.random.seed)
+    )
 
 
 def _is_output(value: object) -> bool:
@@ -359,7 +363,7 @@ def _globals_read(code: CodeType) -> list[str] | None:
     steps = (step for each in nested_code(code) for step in dis.get_instructions(each))
     names = {step.argval for step in steps if step.opname in _READS_A_GLOBAL}
     finds_its_module = "__name__" in names and any(
-        "modules" in it.co_names for it in nested_code(code)
+        "modules" in inner.co_names for inner in nested_code(code)
     )
     return None if finds_its_module or names & _REACHES_ANY_GLOBAL else sorted(names)
 

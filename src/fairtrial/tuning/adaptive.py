@@ -124,7 +124,7 @@ def _next_look(seeds: int) -> int:
 def _size(space: Space) -> int:
     """The searches that a space takes: one for each axis, under each listed name."""
     variants = variants_of(space)
-    return sum(len(axes_of(it)) or len(variants) > 1 for it in variants)
+    return sum(len(axes_of(variant)) or len(variants) > 1 for variant in variants)
 
 
 class _Metered:
@@ -146,7 +146,9 @@ class _Metered:
         self, orders: Sequence[Order], likely: Iterable[Order] = (), *, essential: bool = False
     ) -> list[RunRecord]:
         keys = [(role, request.seed, repr(request.cfg)) for role, request in orders]
-        new = {key: it for key, it in zip(keys, orders, strict=True) if key not in self._known}
+        new = {
+            key: order for key, order in zip(keys, orders, strict=True) if key not in self._known
+        }
         if new and not essential and len(new) > self.runs_left - self.reserve:
             raise BudgetSpent
         if new:
@@ -209,7 +211,7 @@ class _Trial:
 
     def lead(self) -> _Lead:
         criteria = self._strategy.criteria
-        scores = [np.array([it.test for it in self._scored[side]]) for side in BOTH]
+        scores = [np.array([record.test for record in self._scored[side]]) for side in BOTH]
         baseline, idea = with_worst_for_diverged(scores, criteria.direction)
         test, mean = student_test(baseline, idea), float(baseline.mean())
         size = -loss_sign(criteria.direction) * test.mean - criteria.bar_for(mean)
@@ -296,7 +298,7 @@ class _Trial:
             tuning_caveat=None if is_tuned else NOTHING_TUNED,
             alpha_share=alpha_share,
             is_sequential=True,
-            one_score=is_tuned and any(it.single_score for it in self._scored["idea"]),
+            one_score=is_tuned and any(record.single_score for record in self._scored["idea"]),
             advice=_TRY_PER_SEED if is_tuned and is_noisy and lead.size > 0 else "",
         )
 
@@ -317,13 +319,13 @@ class _ArmSearch:
         self._climbs = [
             Climb(
                 role,
-                it,
-                rival.start_for(it) if rival else {},
+                variant,
+                rival.start_for(variant) if rival else {},
                 trainer,
                 strategy.val_direction,
                 strategy.criteria.direction,
             )
-            for it in variants_of(space)
+            for variant in variants_of(space)
         ]
         self.best = self._climbs[0]
         self._gaps = [0.0] * len(self._climbs)
@@ -334,7 +336,9 @@ class _ArmSearch:
     def start_for(self, variant: Space) -> Cfg:
         """This arm's best configuration under the same listed names, or else its best of all."""
         keys = [key for key, entry in self._space.items() if is_tuned(entry) and key in variant]
-        alike = (it for it in self._climbs if all(it.space[key] == variant[key] for key in keys))
+        alike = (
+            climb for climb in self._climbs if all(climb.space[key] == variant[key] for key in keys)
+        )
         return next(alike, self.best).cfg()
 
     def climb(self, passes: int) -> None:
@@ -350,7 +354,7 @@ class _ArmSearch:
     def look_far(self, deviation: float) -> bool:
         """Returns whether the best configuration moved, as the next two methods do."""
         before = self.best.cfg()
-        if near := [it for it in self._climbs if not it.has_looked_far]:
+        if near := [climb for climb in self._climbs if not climb.has_looked_far]:
             for climb in near:
                 climb.look_far(self._tuning_seeds[:1], deviation)
             self._choose(self._choice.seeds if self._choice else 1)
@@ -374,7 +378,7 @@ class _ArmSearch:
         before, seeds = self.best.cfg(), min(seeds, MOST_SEEDS)
         for climb, gap in zip(self._climbs, self._gaps, strict=True):
             climb.halve(self._tuning_seeds, deviation, enough + gap)
-            fewest = min((it.seeds for it in climb.probes.values()), default=seeds)
+            fewest = min((probe.seeds for probe in climb.probes.values()), default=seeds)
             if climb.allowance(deviation) > enough + gap and seeds >= 2 * fewest:
                 climb.climb(self._tuning_seeds[:seeds], passes=2)
                 climb.halve(self._tuning_seeds, deviation, enough + gap)
@@ -383,7 +387,8 @@ class _ArmSearch:
 
     def allowance(self, deviation: float) -> float:
         each = [
-            it.allowance(deviation) - gap for it, gap in zip(self._climbs, self._gaps, strict=True)
+            climb.allowance(deviation) - gap
+            for climb, gap in zip(self._climbs, self._gaps, strict=True)
         ]
         return max([*each, self._choice.allowance(deviation) if self._choice else 0.0])
 
@@ -392,18 +397,20 @@ class _ArmSearch:
     ) -> ArmRuns:
         points = [point for climb in self._climbs for point in climb.points()]
         rate = learning_rate_key(self._space)
-        looked_far = not must_look_far or all(it.has_looked_far for it in self._climbs)
+        looked_far = not must_look_far or all(climb.has_looked_far for climb in self._climbs)
         is_tuned = bool(_size(self._space))
         search = Search(
             distinct_configurations=max(1 + is_tuned, len(points)),
             hyperparameters=list(self.best.hyperparameters(points, deviation)),
-            learning_rates=max(1, len({repr(it.cfg[rate]) for it in points})) if rate else None,
+            learning_rates=max(1, len({repr(point.cfg[rate]) for point in points}))
+            if rate
+            else None,
             points=points,
             tuning_seeds=sorted({seed for point in points for seed in point.scores}),
             cut_short=is_tuned and not (self.is_climbed and looked_far),
         )
         return ArmRuns(
-            scores=np.array([it.test for it in records]),
+            scores=np.array([record.test for record in records]),
             records=records,
             space=self._space,
             search=search,
@@ -419,5 +426,6 @@ class _ArmSearch:
         best = min(range(len(scores)), key=lambda at: scores[at].val)
         self.best, self._choice = self._climbs[best], Probe(0.0, seeds)
         self._gaps = [
-            abs(it.test - scores[best].test) if it.val < math.inf else math.inf for it in scores
+            abs(score.test - scores[best].test) if score.val < math.inf else math.inf
+            for score in scores
         ]

@@ -45,7 +45,11 @@ class RangeAxis:
         if value == (self.entry.max if step > 0 else self.entry.min):
             return None
         return next(
-            (place + it * step for it in range(1, 65) if self.value(place + it * step) != value),
+            (
+                place + index * step
+                for index in range(1, 65)
+                if self.value(place + index * step) != value
+            ),
             None,
         )
 
@@ -149,7 +153,9 @@ def variants_of(space: Space) -> list[Space]:
             return [entry]
         if len(ordered := entry.numbers) < 2:
             return list(entry.values)
-        others = [it for index, it in enumerate(entry.values) if index not in ordered]
+        others = [value for index, value in enumerate(entry.values) if index not in ordered]
         return [Choice(tuple(entry.values[index] for index in ordered)), *others]
 
-    return [dict(zip(space, it, strict=True)) for it in product(*map(options, space.values()))]
+    return [
+        dict(zip(space, values, strict=True)) for values in product(*map(options, space.values()))
+    ]

@@ -96,15 +96,15 @@ class Climb:
     def scores(
         self, places: Sequence[Place], seeds: Sequence[int], likely: Iterable[Place] = ()
     ) -> list[Score]:
-        orders = [(self.role, self.request(seed, it)) for it in places for seed in seeds]
-        ahead = ((self.role, self.request(seed, it)) for it in likely for seed in seeds)
+        orders = [(self.role, self.request(seed, place)) for place in places for seed in seeds]
+        ahead = ((self.role, self.request(seed, place)) for place in likely for seed in seeds)
         records = self._trainer.run(orders, ahead)
         for (_, request), record in zip(orders, records, strict=True):
             self.records.setdefault(self._values(request.cfg), {})[request.seed] = record
-        found = np.array([(self._sign * it.val, it.test) for it in records])
+        found = np.array([(self._sign * record.val, record.test) for record in records])
         found[[request.cfg in self.unstable for _, request in orders]] = math.nan
         found[~np.isfinite(found).all(axis=1)] = math.nan
-        val, test = (mean_losses(it.reshape(len(places), -1)).tolist() for it in found.T)
+        val, test = (mean_losses(column.reshape(len(places), -1)).tolist() for column in found.T)
         return list(map(Score, val, test))
 
     def climb(self, seeds: Sequence[int], passes: int = _MOST_PASSES) -> None:
@@ -127,10 +127,10 @@ class Climb:
             ends = (way,) if way else (1, -1)
             beyond = filter(None, (self._two_steps(axis, at, end * step) for end in ends))
             middle, *beside = self.scores(
-                [self._at(axis, it) for it in (at, *sides)], seeds, beyond
+                [self._at(axis, place) for place in (at, *sides)], seeds, beyond
             )
             if middle.val < math.inf:  # kept at each step, since the budget may end the walk
-                tests = {side: it.test for side, it in zip(sides, beside, strict=True)}
+                tests = {side: score.test for side, score in zip(sides, beside, strict=True)}
                 self.probes[key] = probe_of(axis, at, middle.test, tests, len(seeds), step)
             best = min(range(len(sides)), key=lambda side: beside[side].val, default=None)
             if best is None or not beside[best].val < middle.val:
@@ -146,7 +146,7 @@ class Climb:
             self.place[key] = sides[best]
         self._last_best = self._values(self.cfg())
         if axis.can_halve(step) and sides == [at - step, at + step]:
-            below, above = (it.val - middle.val for it in beside)
+            below, above = (score.val - middle.val for score in beside)
             if min(below, above) >= 0 and 0 < below + above < math.inf:
                 self.place[key] += step * round(4 * (below - above) / (below + above)) / 8
         return at != start
@@ -183,10 +183,10 @@ class Climb:
         """Halve each coarse step until the allowance is at most `enough`, or that stops helping."""
         done: set[str] = set()
         while self.allowance(deviation) > enough:
-            coarse = [it for it in self.coarse_axes(deviation) if it.key not in done]
+            coarse = [axis for axis in self.coarse_axes(deviation) if axis.key not in done]
             if not coarse:
                 return
-            axis = max(coarse, key=lambda it: self.probes[it.key].rise)
+            axis = max(coarse, key=lambda probed: self.probes[probed.key].rise)
             before = self.probes[axis.key]
             self.probe(axis, seeds[: before.seeds], before.step / 2)
             if not self.probes[axis.key].rise < before.rise:
@@ -194,18 +194,26 @@ class Climb:
 
     def fixed_allowance(self, deviation: float) -> float:
         """The part that no refinement can take away, since it lies between listed values."""
-        fixed = [it for it in self.probes.values() if not it.can_halve and it.is_coarse(deviation)]
+        fixed = [
+            probe
+            for probe in self.probes.values()
+            if not probe.can_halve and probe.is_coarse(deviation)
+        ]
         return allowance(fixed, deviation)
 
     def coarse_axes(self, deviation: float) -> list[Axis]:
         probes = [(axis, self.probes.get(axis.key)) for axis in self.axes]
-        return [axis for axis, it in probes if it and it.can_halve and it.is_coarse(deviation)]
+        return [
+            axis
+            for axis, probe in probes
+            if probe and probe.can_halve and probe.is_coarse(deviation)
+        ]
 
     def points(self) -> list[SearchPoint]:
         return [
             SearchPoint(
                 next(iter(runs.values())).cfg,
-                {seed: (it.val, it.test) for seed, it in runs.items()},
+                {seed: (run.val, run.test) for seed, run in runs.items()},
             )
             for runs in self.records.values()
         ]

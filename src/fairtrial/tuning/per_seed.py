@@ -67,7 +67,7 @@ class PerSeed(Strategy):
     def looks(self, spaces: Spaces, trainer: Trainer) -> Iterator[RunTable]:
         orders = [(role, self.first_run(space)) for role, space in spaces.items()]
         first = trainer.run(orders, essential=True)
-        one_score = tunes_anything(spaces) and any(it.single_score for it in first)
+        one_score = tunes_anything(spaces) and any(record.single_score for record in first)
         for number, (count, share) in enumerate(self._looks):
             seeds = range(self.first_seed, self.first_seed + count)
             try:
@@ -105,7 +105,7 @@ class PerSeed(Strategy):
             role: _ArmGrid(role, found, trainer, chooser, self.criteria.direction)
             for role in spaces
         }
-        most = max(len(it.points) for it in found.sweeps.values())
+        most = max(len(sweep.points) for sweep in found.sweeps.values())
         try:
             for arm in arms.values():
                 arm.top_up(most)
@@ -147,7 +147,7 @@ class PerSeed(Strategy):
         if plain[1].ahead == fewer:
             return plain
         # Each arm leads only where it has the advantage, so the nearer comparison is the fairer.
-        table, difference = max(topped, plain, key=lambda it: it[1].p_beyond(0.0))
+        table, difference = max(topped, plain, key=lambda candidate: candidate[1].p_beyond(0.0))
         searches = {
             side: arm.search and replace(arm.search, has_advantage=side == difference.ahead)
             for side, arm in table.arms.items()
@@ -161,7 +161,9 @@ class PerSeed(Strategy):
 
         def table(deviation: float) -> RunTable:
             return RunTable(
-                arms={it: arms[it].runs(deviation, topped_up=it == topped_up) for it in BOTH},
+                arms={
+                    side: arms[side].runs(deviation, topped_up=side == topped_up) for side in BOTH
+                },
                 seeds=arms["idea"].sweep.seeds,
                 tuning=self.name if is_searched else "none",
                 tuning_caveat=None if is_searched else NOTHING_TUNED,
@@ -172,7 +174,10 @@ class PerSeed(Strategy):
         found = table(_deviation(Difference(table(0.0), self.criteria)))
         luck = {side: _luck(arm, self) for side, arm in found.arms.items()}
         found = found.with_arms(
-            allowance={it: max(found.arms[it].allowance, luck[other(it)] - luck[it]) for it in BOTH}
+            allowance={
+                side: max(found.arms[side].allowance, luck[other(side)] - luck[side])
+                for side in BOTH
+            }
         )
         return found, Difference(found, self.criteria)
 
@@ -187,8 +192,10 @@ def _luck(arm: ArmRuns, strategy: Strategy) -> float:
     A run that validates well by chance often tests well too, and a flatter arm has more such runs.
     """
     assert arm.search is not None
-    whole = [it.scores for it in arm.search.points if len(it.scores) == len(arm.scores)]
-    scores = np.array([[it[record.seed] for record in arm.records] for it in whole])
+    whole = [point.scores for point in arm.search.points if len(point.scores) == len(arm.scores)]
+    scores = np.array(
+        [[point_scores[record.seed] for record in arm.records] for point_scores in whole]
+    )
     best = mean_losses(loss_sign(strategy.val_direction) * scores[:, :, 0]).argmin()
     with np.errstate(invalid="ignore"):
         gains = loss_sign(strategy.criteria.direction) * (scores[best, :, 1] - arm.scores)
@@ -214,9 +221,13 @@ class _OnOtherSeeds:
     ) -> list[RunRecord]:
         if len(orders) > self.runs_left:
             raise BudgetSpent
-        moved = [(role, replace(it, seed=it.seed + CHOOSING_OFFSET)) for role, it in orders]
+        moved = [
+            (role, replace(order, seed=order.seed + CHOOSING_OFFSET)) for role, order in orders
+        ]
         records = self._trainer.run(moved)
-        return [replace(it, request=order[1]) for it, order in zip(records, orders, strict=True)]
+        return [
+            replace(record, request=order[1]) for record, order in zip(records, orders, strict=True)
+        ]
 
 
 class _ArmGrid:
@@ -231,7 +242,9 @@ class _ArmGrid:
         self.cut_short, self._sampled = found.cut_short, role in found.sampled
         self.scores_afresh = chooser is not trainer
         best = sweep.grid.cfg(sweep.best)
-        variant = next(it for it in variants_of(sweep.grid.space) if _holds(it, best))
+        variant = next(
+            variant for variant in variants_of(sweep.grid.space) if _holds(variant, best)
+        )
         self._climb = Climb(role, variant, best, chooser, sweep.direction, direction)
         self._climb.probes = {axis.key: self._probe(axis) for axis in self._climb.axes}
         for edge in found.edges:
@@ -271,14 +284,17 @@ class _ArmGrid:
         records = self._picks(self._full if topped_up else sweep)
         points = [*self._full.search_points(), *self._climb.points()]
         rate, probes = learning_rate_key(grid.space), list(self._climb.probes.values())
-        if any(is_tuned(it) and key not in self._climb.probes for key, it in grid.choices.items()):
+        if any(
+            is_tuned(choice) and key not in self._climb.probes
+            for key, choice in grid.choices.items()
+        ):
             probes.append(Probe(0.0, len(sweep.seeds)))
         search = Search(
             configurations=len(self._full.points),
             distinct_configurations=len(sweep.points),
             seeds=len(sweep.seeds),
             hyperparameters=list(self._climb.hyperparameters(points, deviation)),
-            learning_rates=len({repr(it.cfg[rate]) for it in points}) if rate else None,
+            learning_rates=len({repr(point.cfg[rate]) for point in points}) if rate else None,
             points=points,
             tuning_seeds=[seed + CHOOSING_OFFSET * self.scores_afresh for seed in sweep.seeds],
             cut_short=self.cut_short,
@@ -287,7 +303,7 @@ class _ArmGrid:
         )
         leaks = len(self._full.points) > 1 and not self.scores_afresh and sweep.val_is_test
         return ArmRuns(
-            scores=np.array([it.test for it in records]),
+            scores=np.array([record.test for record in records]),
             records=records,
             space=grid.space,
             search=search,
@@ -313,14 +329,17 @@ class _ArmGrid:
                     picks[at] = runs[seed]
         if not self.scores_afresh:
             return picks
-        return self._trainer.run([(self._role, it.request) for it in picks], essential=True)
+        return self._trainer.run([(self._role, pick.request) for pick in picks], essential=True)
 
     def _probe(self, axis: Axis) -> Probe:
         """From the grid's own points on either side of its best."""
         if isinstance(axis, RangeAxis):
             return self._probe_range(axis)
         sweep, choices = self.sweep, self.sweep.grid.choices
-        place, rows = self._climb.place[axis.key], {it: at for at, it in enumerate(sweep.points)}
+        place, rows = (
+            self._climb.place[axis.key],
+            {point: at for at, point in enumerate(sweep.points)},
+        )
         found = {place: rows[sweep.best]}
         for side in (axis.neighbour(place, way) for way in (-1, 1)):
             if side is None:
@@ -335,13 +354,15 @@ class _ArmGrid:
     def _probe_range(self, axis: RangeAxis) -> Probe:
         """Each seed's grid is shifted, so each is measured around its own best point."""
         sweep, index = self.sweep, list(self.sweep.grid.ranges).index(axis.key)
-        rows, rises = {it: at for at, it in enumerate(sweep.points)}, []
+        rows, rises = {point: at for at, point in enumerate(sweep.points)}, []
         losses = np.where(np.isfinite(sweep.test), self._test_sign * sweep.test, math.inf).tolist()
         for column, row in enumerate(sweep.best_rows):
             if math.isfinite(middle := losses[row][column]):
                 point = sweep.points[row]
-                beside = (rows.get(point.moved(index, point.steps[index] + it)) for it in (-1, 1))
-                rises.append(rise([losses[it][column] - middle for it in beside if it is not None]))
+                beside = (rows.get(point.moved(index, point.steps[index] + way)) for way in (-1, 1))
+                rises.append(
+                    rise([losses[row][column] - middle for row in beside if row is not None])
+                )
         place = self._climb.place[axis.key]
         sides = (axis.neighbour(place, way) for way in (-1, 1))
         hides = any(side is not None and axis.hides_values(place, side) for side in sides)
@@ -351,7 +372,7 @@ class _ArmGrid:
 def _holds(variant: Space, cfg: Space) -> bool:
     return all(
         number_in(cfg[key]) is not None
-        if isinstance(it, Choice)
-        else is_tuned(it) or it is cfg[key]
-        for key, it in variant.items()
+        if isinstance(entry, Choice)
+        else is_tuned(entry) or entry is cfg[key]
+        for key, entry in variant.items()
     )

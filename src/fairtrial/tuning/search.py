@@ -59,7 +59,7 @@ def search(
     while True:
         edges = _edges(sweeps, spans)
         wider = _widened(spans, edges)
-        sampled = [role for role, it in grids.items() if not _all_fit(_line_levels(it, spans))]
+        sampled = [role for role, grid in grids.items() if not _all_fit(_line_levels(grid, spans))]
         if wider == spans:
             return GridSearch(sweeps, edges, sampled=sampled)
         wanted = {role: _new_points(sweep, wider) for role, sweep in sweeps.items()}
@@ -181,5 +181,9 @@ def _widened(spans: Spans, edges: list[Edge]) -> Spans:
 
 def _line_through(sweep: Sweep, point: Point, axis: int) -> list[int]:
     """The rows that differ from `point` on this axis alone, in ascending order."""
-    rows = [row for row, it in enumerate(sweep.points) if it.moved(axis, 0) == point.moved(axis, 0)]
+    rows = [
+        row
+        for row, other_point in enumerate(sweep.points)
+        if other_point.moved(axis, 0) == point.moved(axis, 0)
+    ]
     return sorted(rows, key=lambda row: sweep.points[row].steps[axis])

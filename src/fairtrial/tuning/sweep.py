@@ -33,11 +33,11 @@ class Sweep:
 
     @cached_property
     def val(self) -> Floats:
-        return np.array([[it.val for it in row] for row in self.records])
+        return np.array([[record.val for record in row] for row in self.records])
 
     @cached_property
     def test(self) -> Floats:
-        return np.array([[it.test for it in row] for row in self.records])
+        return np.array([[record.test for record in row] for row in self.records])
 
     @cached_property
     def badness(self) -> Floats:
@@ -48,7 +48,10 @@ class Sweep:
     def spread(self) -> float:
         """How far a seed's middling run typically lies from its best."""
         finite = [np.sort(column[np.isfinite(column)]) for column in self.badness.T]
-        return median([float(it[len(it) // 2] - it[0]) for it in finite if len(it)] or [0.0])
+        return median(
+            [float(values[len(values) // 2] - values[0]) for values in finite if len(values)]
+            or [0.0]
+        )
 
     @cached_property
     def ranking(self) -> NDArray[np.intp]:
@@ -83,7 +86,9 @@ class Sweep:
         """Each has its configuration before any seed's shift."""
         return [
             SearchPoint(
-                self.grid.cfg(point), {it.seed: (it.val, it.test) for it in row}, point.draw
+                self.grid.cfg(point),
+                {record.seed: (record.val, record.test) for record in row},
+                point.draw,
             )
             for point, row in zip(self.points, self.records, strict=True)
         ]

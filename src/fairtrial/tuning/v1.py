@@ -79,13 +79,15 @@ def _best_of(role: str, sweep: Sweep, seeds: Sequence[int], trainer: Trainer) ->
         configurations=len(points),
         distinct_configurations=len(points),
         seeds=len(sweep.seeds),
-        hyperparameters=[Hyperparameter(name=k, best=cfg[k], tried=it) for k, it in tried.items()],
-        learning_rates=None if rate is None else len({repr(it.cfg[rate]) for it in points}),
+        hyperparameters=[
+            Hyperparameter(name=k, best=cfg[k], tried=values) for k, values in tried.items()
+        ],
+        learning_rates=None if rate is None else len({repr(point.cfg[rate]) for point in points}),
         points=points,
         tuning_seeds=sweep.seeds,
     )
     return ArmRuns(
-        scores=np.array([it.test for it in records]),
+        scores=np.array([record.test for record in records]),
         records=records,
         space=grid.space,
         search=search,

@@ -60,10 +60,10 @@ class Judgement:
             )
         difference = self.difference
         remedies = {code_of(item).next for item in self.barring(difference.ahead)}
-        if any(it.status == "not shown" for it in self.guards) and "drop" in remedies:
+        if any(guard.status == "not shown" for guard in self.guards) and "drop" in remedies:
             remedies = remedies - {"drop"} | {"more_runs"}
         order: tuple[Next, ...] = ("fix", "drop", "more_runs")
-        if remedy := next((it for it in order if it in remedies), None):
+        if remedy := next((remedy for remedy in order if remedy in remedies), None):
             return remedy
         is_open = difference.gain - difference.bar > difference.error
         return "more_runs" if is_open or not difference.can_decide else "drop"
@@ -77,7 +77,7 @@ class Judgement:
     def is_settled(self) -> bool:
         """Whether more seeds would change nothing."""
         if self.by_scores in WINS:
-            return all(it.status != "not shown" or it.missing for it in self.guards)
+            return all(guard.status != "not shown" or guard.missing for guard in self.guards)
         return self.by_scores != "inconclusive"
 
     @property
@@ -96,7 +96,11 @@ class Judgement:
 
     def barring(self, *sides: Side) -> list[Finding]:
         """The findings that keep any of these arms from winning."""
-        return [it for it in self.findings if not it.allowed and set(sides) & set(it.bars)]
+        return [
+            finding
+            for finding in self.findings
+            if not finding.allowed and set(sides) & set(finding.bars)
+        ]
 
     def with_findings(self, findings: Sequence[Finding]) -> "Judgement":
         """Decide again with more findings, without repeating the test."""

@@ -69,7 +69,7 @@ def why_unmeasured(prediction: Prediction, role: str, records: Sequence[RunRecor
     if (
         prediction.key == "score"
         or not finished
-        or any(prediction.key in it.logged for it in records)
+        or any(prediction.key in record.logged for record in records)
     ):
         return None
     return (

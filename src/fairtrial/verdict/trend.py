@@ -27,13 +27,13 @@ def judge_trend(leads: Floats, baseline_means: Floats, alpha: float) -> Trend:
     scales = [leads]
     if (baseline_means > 0).all() or (baseline_means < 0).all():
         scales.append(leads / np.abs(baseline_means)[:, None])
-    changes = [_change(it[0], it[-1], alpha) for it in scales]
+    changes = [_change(scale[0], scale[-1], alpha) for scale in scales]
     kind: Literal["grows", "holds", "fades", "unclear"] = "unclear"
-    if any(_is_steady(it, alpha) for it in scales):
+    if any(_is_steady(scale, alpha) for scale in scales):
         kind = "holds"
-    elif all((it.low or 0) > 0 for it in changes):
+    elif all((change.low or 0) > 0 for change in changes):
         kind = "grows"
-    elif all((it.high or 0) < 0 for it in changes):
+    elif all((change.high or 0) < 0 for change in changes):
         kind = "fades"
     return Trend(kind, changes[0], changes[1] if len(changes) > 1 else Interval())
 
@@ -48,6 +48,9 @@ def _is_steady(leads: Floats, alpha: float) -> bool:
     band = STEADY * leads.mean()
     changes = [_change(leads[0], later, alpha) for later in leads[1:]]
     return all(
-        it.low is not None and it.high is not None and -band < it.low and it.high < band
-        for it in changes
+        change.low is not None
+        and change.high is not None
+        and -band < change.low
+        and change.high < band
+        for change in changes
     )

@@ -35,7 +35,9 @@ def worked(protocol: str, judgement: Judgement) -> bool:
 
 def scores_can_win(judgement: Judgement) -> bool:
     """False where the idea diverged on some seed, or the baseline on all."""
-    return not any(it.code == "diverged" and "idea" in it.bars for it in judgement.findings)
+    return not any(
+        finding.code == "diverged" and "idea" in finding.bars for finding in judgement.findings
+    )
 
 
 def system_verdict(win: bool, mechanism_confirmed: bool) -> Literal["worked", "partial", "failed"]:

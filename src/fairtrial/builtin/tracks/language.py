@@ -48,7 +48,15 @@ def _standard_library() -> list[bytes]:
     root = Path(sysconfig.get_path("stdlib"))
     files = []
     for folder, subfolders, names in os.walk(root):
-        subfolders[:] = [it for it in subfolders if it not in _SKIPPED and it.isidentifier()]
-        files += [Path(folder, it) for it in names if it.endswith(".py") and it not in _SKIPPED]
+        subfolders[:] = [
+            subfolder
+            for subfolder in subfolders
+            if subfolder not in _SKIPPED and subfolder.isidentifier()
+        ]
+        files += [
+            Path(folder, name) for name in names if name.endswith(".py") and name not in _SKIPPED
+        ]
     # The build's settings hold this machine's paths.
-    return [it.read_bytes() for it in sorted(files) if not it.name.startswith("_sysconfigdata")]
+    return [
+        file.read_bytes() for file in sorted(files) if not file.name.startswith("_sysconfigdata")
+    ]

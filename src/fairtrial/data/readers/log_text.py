@@ -119,10 +119,10 @@ def _pairs(line: str) -> Iterator[tuple[str, float | str | None, float | None]]:
     if boxed := _BOXED.fullmatch(line):
         line = f"{boxed[1]}: {boxed[2]}"
     split, end = "", 0
-    found = {it.start("name"): it for it in _NO_NUMBER.finditer(line)}
-    for it in _PAIR.finditer(line):
-        if not (it["number"][-1].isalpha() and it["unit"].isalpha()):  # "info" is not "inf"
-            found[it.start("name")] = it
+    found = {match.start("name"): match for match in _NO_NUMBER.finditer(line)}
+    for pair in _PAIR.finditer(line):
+        if not (pair["number"][-1].isalpha() and pair["unit"].isalpha()):  # "info" is not "inf"
+            found[pair.start("name")] = pair
     for _, match in sorted(found.items()):
         name, before = match["name"], line[end : match.start()]
         is_counter, is_score = bool(_COUNTER.fullmatch(name)), direction_of(name) is not None

@@ -112,7 +112,7 @@ def parse_log(
             refusal = error
     if table and table.names and suffices(table):
         return table
-    rest = ["" if at in objects else it for at, it in enumerate(lines)]
+    rest = ["" if at in objects else line for at, line in enumerate(lines)]
     pairs, planned = printed_pairs(rest, wanted)
     in_order = (row for _, row in sorted((pairs | objects).items()))
     printed = Log(name, with_numbers(in_order), planned)
@@ -138,7 +138,9 @@ def _from_json(text: str, name: str, wanted: Sequence[str]) -> Log | None:
     if json_grid(value) is not None:
         return _from_table(table_from_text(text, name))
     if isinstance(value, list):
-        return Log(name, with_numbers(flattened(it, name) for it in value if isinstance(it, dict)))
+        return Log(
+            name, with_numbers(flattened(cells, name) for cells in value if isinstance(cells, dict))
+        )
     whole = flattened(value, name)
     final = {key: item for key, item in whole.items() if not isinstance(item, list)}
     if any(key in final for key in wanted):
@@ -173,7 +175,9 @@ def _json_line(line: str) -> LogRow | None:
 
 def _from_table(table: Table) -> Log:
     columns = {title: cells for title, cells in table.columns.items() if not is_unnamed(title)}
-    written = [dict(zip(columns, it, strict=True)) for it in zip(*columns.values(), strict=True)]
+    written = [
+        dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)
+    ]
     rows: list[LogRow] = [{k: v for k, v in row.items() if not is_missing(v)} for row in written]
     _mark_stated_gaps(rows, written)
     rows = [row for row in rows if row]

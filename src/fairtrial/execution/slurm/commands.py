@@ -57,7 +57,10 @@ def submit(function: Callable[[], None], count: int, options: Sbatch, logs: Path
         additional_parameters={"signal": "CONT@60", **options},
     )
     # Variables such as SBATCH_PARTITION would override the script's options.
-    names = (f"SBATCH_{_VARIABLES.get(it, it.upper())}" for it in (*options, "output", "array"))
+    names = (
+        f"SBATCH_{_VARIABLES.get(option, option.upper())}"
+        for option in (*options, "output", "array")
+    )
     hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
     try:
         executor.submit_array([function] * count)

@@ -54,12 +54,14 @@ def sbatch_options(options: RunOptions) -> Sbatch:
         "time": options.slurm_time,
         "export": "ALL",
     }
-    return {name: it for name, it in values.items() if it is not None} | _further(options)
+    return {name: value for name, value in values.items() if value is not None} | _further(options)
 
 
 def setup_of(options: RunOptions) -> str:
     """Equal for two trials whose jobs would have the same resources, Python and environment."""
-    variables = sorted(it for it in os.environ.items() if not _LOGIN_VARIABLE.fullmatch(it[0]))
+    variables = sorted(
+        variable for variable in os.environ.items() if not _LOGIN_VARIABLE.fullmatch(variable[0])
+    )
     return short_hash(sbatch_options(options), sys.executable, os.getcwd(), variables)
 
 

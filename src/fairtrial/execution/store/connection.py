@@ -110,8 +110,14 @@ def is_shared(folder: Path) -> bool:
     with suppress(OSError):
         mounts = [line.split()[1:3] for line in Path("/proc/mounts").read_text().splitlines()]
         real = folder.resolve()
-        above = [it for it in reversed(mounts) if real.is_relative_to(it[0].replace(r"\040", " "))]
-        if above and max(above, key=lambda it: len(it[0]))[1].startswith(_NETWORK_FILE_SYSTEMS):
+        above = [
+            mount
+            for mount in reversed(mounts)
+            if real.is_relative_to(mount[0].replace(r"\040", " "))
+        ]
+        if above and max(above, key=lambda entry: len(entry[0]))[1].startswith(
+            _NETWORK_FILE_SYSTEMS
+        ):
             return True
     with suppress(OSError), tempfile.TemporaryFile(dir=folder) as probe:
         try:

@@ -117,7 +117,9 @@ class Database:
     def put(self, rows: Sequence[Row], inputs: str) -> None:
         self.open(create=True)
         insert = f"INSERT INTO runs ({_COLUMNS}) VALUES ({'?, ' * len(Row._fields)}?)"
-        with self.file.writing(durable=sum(it.seconds for it in rows) > _DURABLE_SECONDS) as opened:
+        with self.file.writing(
+            durable=sum(row.seconds for row in rows) > _DURABLE_SECONDS
+        ) as opened:
             if rows[0].inputs not in self._saved_inputs:
                 opened.execute(
                     "INSERT OR IGNORE INTO inputs VALUES (?, ?)", (rows[0].inputs, inputs)

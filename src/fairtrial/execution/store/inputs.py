@@ -57,7 +57,9 @@ class ArmInputs:
         # Editing the trial retrains nothing, unless a run is seen to read that file.
         for path in (*TRIAL_FILES, getattr(sys.modules["__main__"], "__file__", None) or "."):
             self._leave_out_of_tree(os.path.realpath(path))
-        self._declared = sorted(self._stored(os.path.join(self._folder, it)) for it in declared)
+        self._declared = sorted(
+            self._stored(os.path.join(self._folder, declared_path)) for declared_path in declared
+        )
         self._now: Inputs = {}
         self._read: Inputs = {}
         names = ["inputs:", *(f"declared:{path}" for path in self._declared)]
@@ -101,7 +103,7 @@ class ArmInputs:
         """Describes the first of a stored run's inputs that is not as it was."""
         names = sorted(stored, key=lambda name: not name.startswith("file:"))
         changed = next((name for name in names if self._state(name) != stored[name]), None)
-        if changed is None and self._root and not any(it.startswith("tree:") for it in stored):
+        if changed is None and self._root and not any(name.startswith("tree:") for name in stored):
             changed = "tree:"
         return changed and describe(changed)
 

@@ -50,7 +50,9 @@ class ArmKeys:
     def key(self, request: RunRequest, placement: Placement) -> Key:
         cfg = sorted((ascii(name), self._value(value)) for name, value in request.cfg.items())
         # The placement's slot covers the lane. Unset fields are left out, so new ones cost nothing.
-        rest = [it for it in vars(request).items() if it[1] and it[0] not in ("cfg", "lane")]
+        rest = [
+            value for value in vars(request).items() if value[1] and value[0] not in ("cfg", "lane")
+        ]
         return Key(
             run=digest(cfg, rest, self._probes if request.probed else None),
             arm=self.arm,
@@ -118,7 +120,7 @@ def _bits(record: RunRecord) -> str:
 
 def _is_within(errors: float, stored: RunRecord, repeats: list[RunRecord]) -> bool:
     for split in ("val", "test"):
-        scores = [score for it in repeats if math.isfinite(score := getattr(it, split))]
+        scores = [score for repeat in repeats if math.isfinite(score := getattr(repeat, split))]
         if len(scores) < _FEWEST_REPEATS:
             return False
         error = statistics.stdev(scores) * math.sqrt(1 + 1 / len(scores))

@@ -93,8 +93,14 @@ class Store:
             arm.inputs.add(READ_AT_IMPORT.get(module, {}))
         # Deleted, not just passed over, or resuming a fresh start would bring them back.
         if self._fresh:
-            rows = [it for it in self._database.rows_of(keys.arm) if it.key not in self._users]
-            self._database.delete(keys.arm, [it for it in rows if not self._changed_input(arm, it)])
+            rows = [
+                stored_row
+                for stored_row in self._database.rows_of(keys.arm)
+                if stored_row.key not in self._users
+            ]
+            self._database.delete(
+                keys.arm, [row for row in rows if not self._changed_input(arm, row)]
+            )
 
     def keeps(self, job: Job) -> bool:
         self.admit(job)
@@ -209,9 +215,13 @@ class Store:
             if row[: len(key)] == key and not self._changed_input(arm, row):
                 return Stored(decode(row.record, request), row, is_outdated=False)
         # Earlier versions of this arm, rather than other arms that share the store.
-        own = [it for it in rows if (it.role, it.name) == (job.role, job.arm.name)]
-        own = [it for it in own if it.key not in self._users]
-        alike = [it for it in own if (it.data, it.environment) == (key.data, key.environment)]
+        own = [row for row in rows if (row.role, row.name) == (job.role, job.arm.name)]
+        own = [stored_row for stored_row in own if stored_row.key not in self._users]
+        alike = [
+            stored_row
+            for stored_row in own
+            if (stored_row.data, stored_row.environment) == (key.data, key.environment)
+        ]
         if alike and self._keep_runs:
             return Stored(decode(alike[0].record, request), alike[0], is_outdated=True)
         if own and not self._fresh and job.checkout is None:  # a new revision is a new arm
@@ -237,7 +247,7 @@ class Store:
             read = self._read_by_any_arm
             if not arm.keeps_state and (count := len(without_code(read))) > arm.files_considered:
                 arm.keeps_state, arm.files_considered = arm.keys.keeps_state(), count
-            modules = {name: it for name, it in read.items() if name.startswith("module:")}
+            modules = {name: state for name, state in read.items() if name.startswith("module:")}
             arm.inputs.add(read if arm.keeps_state else modules)
         inputs = arm.inputs.so_far()
         if changed := next((name for name, state in inputs.items() if state == CHANGED), None):
@@ -254,7 +264,9 @@ class Store:
             return []
         names = list(map(repr, requests))
         new = {
-            name: it for name, it in zip(names, requests, strict=True) if name not in arm.known_keys
+            name: request
+            for name, request in zip(names, requests, strict=True)
+            if name not in arm.known_keys
         }
         if new:
             watched = Watched()
@@ -295,7 +307,9 @@ def _claim_name(arm: _Arm, key: Key) -> str:
 def _configuration(request: RunRequest) -> str:
     plain = str | int | float | None
     items = request.cfg.items()
-    return json.dumps({str(name): it if isinstance(it, plain) else repr(it) for name, it in items})
+    return json.dumps(
+        {str(name): item if isinstance(item, plain) else repr(item) for name, item in items}
+    )
 
 
 def stored_runs(path: Path) -> list[dict[str, Any]]:

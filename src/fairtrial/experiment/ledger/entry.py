@@ -78,7 +78,7 @@ class Entry:
         digest = self._digest = scores_digest(evidence.table)
         if self._attempt.is_retest or evidence.judgement.outcome not in WINS:
             return evidence
-        ledger = update_ledger(self._folder, lambda it: with_confirmation(it, digest))
+        ledger = update_ledger(self._folder, lambda current: with_confirmation(current, digest))
         reserved = confirmation_of(ledger, digest)
         assert reserved is not None
         if reserved.won is False:
@@ -90,7 +90,7 @@ class Entry:
         runner.progress.plan(runner.runs + strategy.quote(spaces, math.inf).typical)
         evidence = repeated(evidence, strategy)
         won = bool(evidence.table.replication and evidence.table.replication.replicated)
-        update_ledger(self._folder, lambda it: with_outcome(it, digest, won=won))
+        update_ledger(self._folder, lambda current: with_outcome(current, digest, won=won))
         return evidence
 
     def finish(self, evidence: Evidence, result: Result) -> None:
@@ -117,10 +117,14 @@ class Entry:
         def end(ledger: Ledger) -> Ledger:
             attempts = list(ledger.attempts)
             same = [
-                it.number for it in attempts if self._digest and it.scores_digest == self._digest
+                attempt.number
+                for attempt in attempts
+                if self._digest and attempt.scores_digest == self._digest
             ]
             # A loss that is later allowed to win, by --allow, is a new result and no repeat.
-            same = [it for it in same if attempts[it - 1].outcome == found.get("outcome")]
+            same = [
+                attempt for attempt in same if attempts[attempt - 1].outcome == found.get("outcome")
+            ]
             more = {"repeats": min(same, default=None), "seconds": time.monotonic() - self._started}
             attempts[self._attempt.number - 1] = Attempt(**{**dict(self._attempt), **found, **more})
             return ledger.model_copy(update={"attempts": attempts})
@@ -142,7 +146,14 @@ def scores_digest(table: RunTable) -> str:
 
 
 def confirmation_of(ledger: Ledger, digest: str) -> Confirmation | None:
-    return next((it for it in ledger.confirmations if it.scores_digest == digest), None)
+    return next(
+        (
+            confirmation
+            for confirmation in ledger.confirmations
+            if confirmation.scores_digest == digest
+        ),
+        None,
+    )
 
 
 # Only a win on the shared seeds is tested on fresh ones, and only those tests use up the error
@@ -152,7 +163,9 @@ def with_confirmation(ledger: Ledger, digest: str) -> Ledger:
     if confirmation_of(ledger, digest):
         return ledger
     terms, earlier = ledger.terms, ledger.confirmations
-    threshold = lond_threshold(terms.alpha, len(earlier) + 1, sum(bool(it.won) for it in earlier))
+    threshold = lond_threshold(
+        terms.alpha, len(earlier) + 1, sum(bool(earlier_test.won) for earlier_test in earlier)
+    )
     reserved = Confirmation(
         scores_digest=digest,
         threshold=threshold,
@@ -165,8 +178,10 @@ def with_confirmation(ledger: Ledger, digest: str) -> Ledger:
 def with_outcome(ledger: Ledger, digest: str, *, won: bool) -> Ledger:
     """Record how a confirmation ended. Its first outcome stands."""
     settled = [
-        it.model_copy(update={"won": won}) if (it.scores_digest, it.won) == (digest, None) else it
-        for it in ledger.confirmations
+        confirmation.model_copy(update={"won": won})
+        if (confirmation.scores_digest, confirmation.won) == (digest, None)
+        else confirmation
+        for confirmation in ledger.confirmations
     ]
     return ledger.model_copy(update={"confirmations": settled})
 

@@ -32,7 +32,9 @@ from fairtrial.training.external.command import folder_of
 
 _FILE_NAME, _VERSION = "arms.json", 1
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
-_DIMENSIONS: dict[str, Any] = {it.__name__: it for it in (Log, Linear, Logit, Integer, Choice)}
+_DIMENSIONS: dict[str, Any] = {
+    kind.__name__: kind for kind in (Log, Linear, Logit, Integer, Choice)
+}
 
 
 def keep_revisions(setup: Setup, ledger: Path, number: int) -> None:
@@ -63,7 +65,7 @@ def champion_against_first(folder: Path) -> Trial:
     ledger = read_ledger(folder)
     if ledger.champion is None:
         raise InputError(f"No attempt in {folder} has won, so there is no champion to retest.")
-    first = next(it for it in ledger.attempts if it.report)
+    first = next(attempt for attempt in ledger.attempts if attempt.report)
     _require_same_conditions(folder, ledger, first.number, ledger.champion.number)
     trial = trial_between(folder, first.number, ledger.champion.number)
     return replace(trial, direction=trial.direction or _direction(folder, ledger.champion.number))
@@ -83,7 +85,7 @@ def _require_same_conditions(folder: Path, ledger: Ledger, first: int, champion:
     """Otherwise a longer run, or another metric, would pass for the champion's gain."""
     before, after = _read(folder, first)["baseline"], _read(folder, champion)["idea"]
     changed = _conditions(before) ^ _conditions(after)
-    for win in (it.number for it in ledger.attempts if it.is_kept):
+    for win in (attempt.number for attempt in ledger.attempts if attempt.is_kept):
         if (_folder(folder, win) / _FILE_NAME).is_file():
             kept = _read(folder, win)
             changed -= _conditions(kept["baseline"]) ^ _conditions(kept["idea"])
@@ -108,9 +110,11 @@ def _conditions(arm: dict[str, Any]) -> set[str]:
             arguments[-1] += f" {part}"
         else:
             arguments.append(part)
-    space = {key: "tuned" if isinstance(it, dict) else it for key, it in arm["space"].items()}
+    space = {
+        key: "tuned" if isinstance(entry, dict) else entry for key, entry in arm["space"].items()
+    }
     groups = ({"cwd": arm["cwd"]}, arm["env"] or {}, arm["output"], space)
-    return {*arguments, *(f"{key}={it}" for group in groups for key, it in group.items())}
+    return {*arguments, *(f"{key}={value}" for group in groups for key, value in group.items())}
 
 
 def trial_between(ledger: Path, baseline_of: int, idea_of: int) -> Trial:
@@ -137,8 +141,10 @@ def _describe(arm: Arm) -> dict[str, Any]:
         "inputs": arm.inputs or [],
         "output": asdict(arm.output or Output()),
         "space": {
-            key: {type(it).__name__: vars(it)} if isinstance(it, Dimension) else _number_or_text(it)
-            for key, it in (arm.space or {}).items()
+            key: {type(entry).__name__: vars(entry)}
+            if isinstance(entry, Dimension)
+            else _number_or_text(entry)
+            for key, entry in (arm.space or {}).items()
         },
     }
 
@@ -164,7 +170,8 @@ def _read(ledger: Path, number: int) -> dict[str, Any]:
 
 def _arm(kept: dict[str, Any], patch: Path) -> Arm:
     space = {
-        key: _dimension(it) if isinstance(it, dict) else it for key, it in kept["space"].items()
+        key: _dimension(entry) if isinstance(entry, dict) else entry
+        for key, entry in kept["space"].items()
     }
     parts: dict[str, Any] = {
         "output": Output(**kept["output"]),

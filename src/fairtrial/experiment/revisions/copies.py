@@ -63,14 +63,14 @@ class Copies:
         remove(root)
         root.parent.mkdir(exist_ok=True)
         draft.rename(root)
-        absent = (os.path.relpath(it, repository) for it in (*left_out, *tree.untracked))
+        absent = (os.path.relpath(path, repository) for path in (*left_out, *tree.untracked))
         return Checkout(
             repository=str(repository),
             root=str(root),
             commit=commit,
             is_commit=not (changes if ref == WORKING_TREE else patch),
             linked=tuple(map(os.path.realpath, linked)),
-            absent=tuple(it for it in absent if not os.path.lexists(root / it)),
+            absent=tuple(path for path in absent if not os.path.lexists(root / path)),
         )
 
 

@@ -19,7 +19,7 @@ def changed_files(old: Checkout, new: Checkout, protected: Collection[str]) -> l
             removed=int(removed) if removed.isdecimal() else None,
             protected=path in protected,
         )
-        for added, removed, path in (it.split("\t", 2) for it in lines)
+        for added, removed, path in (line.split("\t", 2) for line in lines)
     ]
 
 
@@ -29,7 +29,7 @@ def patch_between(old: Checkout, new: Checkout) -> bytes:
 
 def tracked(root: Path) -> dict[str, str]:
     """Each file's mode and hash."""
-    pairs = (it.partition("\t") for it in entries(root, "ls-files", "--stage"))
+    pairs = (entry.partition("\t") for entry in entries(root, "ls-files", "--stage"))
     return {path: details for details, _, path in pairs}
 
 

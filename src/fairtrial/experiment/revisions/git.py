@@ -16,7 +16,7 @@ class GitFailed(InputError):
 
 
 def git(folder: Path, *arguments: str, given: bytes = b"", index: Path | None = None) -> bytes:
-    settings = [part for it in _SETTINGS for part in ("-c", f"core.{it}")]
+    settings = [part for setting in _SETTINGS for part in ("-c", f"core.{setting}")]
     command = ["git", "--no-optional-locks", *settings, "-C", str(folder), *arguments]
     env = without_git_location(os.environ) | ({"GIT_INDEX_FILE": str(index)} if index else {})
     try:

@@ -44,7 +44,7 @@ def check_revision(arm: Arm) -> None:
 
 def _repository(arm: Arm) -> Path:
     folder = Path(folder_of(arm))  # which may exist only in the revision
-    return repository_of(next(it for it in (folder, *folder.parents) if it.is_dir()))
+    return repository_of(next(parent for parent in (folder, *folder.parents) if parent.is_dir()))
 
 
 def _with_copies(setup: Setup, copies: Copies) -> Setup:
@@ -66,7 +66,7 @@ def _with_copy(job: Job, copies: Copies) -> Job:
     if not has_revision(arm := job.arm):
         return job
     repository, folder = _repository(arm), folder_of(arm)
-    inputs = [Path(os.path.normpath(Path(folder, it))) for it in arm.inputs or ()]
+    inputs = [Path(os.path.normpath(Path(folder, path))) for path in arm.inputs or ()]
     checkout = copies.of(repository, str(arm.ref), inputs)
     inside = os.path.relpath(folder, repository)
     if not Path(checkout.root, inside).is_dir():
@@ -89,7 +89,7 @@ def _revision(arm: Arm, checkout: Checkout) -> Revision:
 def _protected(patterns: Sequence[Folder], folder: str, *jobs: Job) -> set[str]:
     """The files that git's pathspecs match in either arm, from the repository's root."""
     found: set[str] = set()
-    for pattern in (os.fspath(it) for it in patterns):
+    for pattern in (os.fspath(pattern) for pattern in patterns):
         path = os.path.normpath(os.path.join(folder, pattern))
         matches = {
             name

@@ -50,7 +50,7 @@ def is_left_out(path: Path) -> bool:
 
 
 def _add_repository(tree: WorkingTree, repository: Path) -> None:
-    tagged = {it[2:]: it[0] for it in entries(repository, "ls-files", "-t")}
+    tagged = {entry[2:]: entry[0] for entry in entries(repository, "ls-files", "-t")}
     folders = {repository / parent for name in tagged for parent in Path(name).parents}
 
     @cache
@@ -86,10 +86,16 @@ def _add_repository(tree: WorkingTree, repository: Path) -> None:
         else:
             tree.untracked.append(path)
 
-    ignored = (repository / it for it in entries(repository, *others, "--ignored", "--directory"))
+    ignored = (
+        repository / entry for entry in entries(repository, *others, "--ignored", "--directory")
+    )
     tree.shared += filter(is_code, ignored)
     # A script may count on an empty folder, which git does not track.
-    new = (repository / it for it in entries(repository, *others, "--directory") if it[-1] == "/")
+    new = (
+        repository / entry
+        for entry in entries(repository, *others, "--directory")
+        if entry[-1] == "/"
+    )
     tree.shared += (path for path in new if not any(path.iterdir()))
 
 

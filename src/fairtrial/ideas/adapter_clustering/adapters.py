@@ -102,7 +102,9 @@ class ClusteredAdapters(nn.Module):
         self.model = model
         self.tasks, self.clusters, self.rank = tasks, clusters, rank
         self.ramp, self.margin = ramp, margin
-        sites = [it if isinstance(it, Site) else Site.of_linear(model, it) for it in layers]
+        sites = [
+            layer if isinstance(layer, Site) else Site.of_linear(model, layer) for layer in layers
+        ]
         adapted = [(site, site.layer_in(model)) for site in sites]
         self.updates = _Updates(
             LowRank(site, layer, clusters * rank, site.batch_axis(model)) for site, layer in adapted
@@ -182,20 +184,25 @@ class ClusteredAdapters(nn.Module):
         Of the model itself, only what training changes is saved: the parameters that train or
         have trained, such as a new head, and batch norm's running statistics.
         """
-        state = {key: it for key, it in self.state_dict().items() if not key.startswith("model.")}
-        state |= {f"model.{name}": it for name, it in self._changed_by_training().items()}
+        state = {
+            key: tensor for key, tensor in self.state_dict().items() if not key.startswith("model.")
+        }
+        state |= {f"model.{name}": tensor for name, tensor in self._changed_by_training().items()}
         settings = {name: getattr(self, name) for name in _SETTINGS}
         settings["trainable"] = list(self._trainable())
-        files.write(folder, {**settings, "sites": [asdict(it.site) for it in self._updates]}, state)
+        files.write(
+            folder, {**settings, "sites": [asdict(update.site) for update in self._updates]}, state
+        )
 
     @classmethod
     def load(cls, model: nn.Module, folder: files.Folder) -> Self:
         """Add the adapters that `save` wrote to `model`, and freeze what was frozen then."""
         settings, state = files.read(folder)
-        own = {key[6:]: it for key, it in state.items() if key.startswith("model.")}
+        own = {key[6:]: tensor for key, tensor in state.items() if key.startswith("model.")}
         trainable = settings.pop("trainable", own)
         shapes = {
-            name: it.shape for name, it in (*model.named_parameters(), *model.named_buffers())
+            name: tensor.shape
+            for name, tensor in (*model.named_parameters(), *model.named_buffers())
         }
         if misfits := [name for name, saved in own.items() if shapes.get(name) != saved.shape]:
             raise InputError(f"The saved parameter {misfits[0]!r} does not fit this model.")
@@ -243,12 +250,18 @@ class ClusteredAdapters(nn.Module):
         return [each for each in self.updates if isinstance(each, LowRank)]
 
     def _trainable(self) -> dict[str, nn.Parameter]:
-        return {name: it for name, it in self.model.named_parameters() if it.requires_grad}
+        return {
+            name: parameter
+            for name, parameter in self.model.named_parameters()
+            if parameter.requires_grad
+        }
 
     def _changed_by_training(self) -> dict[str, Tensor]:
         params = self.model.named_parameters()
         changed = {
-            name: it.data for name, it in params if it.requires_grad or name in self._trained
+            name: param.data
+            for name, param in params
+            if param.requires_grad or name in self._trained
         }
         for path, module in self.model.named_modules():
             if getattr(module, "track_running_stats", False):
@@ -319,7 +332,7 @@ def _generate(
     """Beam search and `num_return_sequences` repeat each prompt, so its task is repeated too."""
     updates = adapters._updates
     given = (*args[:1], *map(kwargs.get, _PROMPT_NAMES))
-    prompts = next((it for it in given if isinstance(it, Tensor)), None)
+    prompts = next((argument for argument in given if isinstance(argument, Tensor)), None)
     mask = updates[0].serving.mask
     if prompts is None or mask is None or mask.ndim != 2:
         return generate(*args, **kwargs)

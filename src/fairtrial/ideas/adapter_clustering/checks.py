@@ -47,16 +47,16 @@ def checked_residuals(given: Any, tasks: int) -> Tensor:
 
 
 def check_attached(model: nn.Module, updates: Sequence[LowRank]) -> None:
-    attached = {it for layer in model.modules() for it in updates_on(layer).values()}
-    if lost := [it.site.layer for it in updates if it not in attached]:
+    attached = {update for layer in model.modules() for update in updates_on(layer).values()}
+    if lost := [update.site.layer for update in updates if update not in attached]:
         raise InputError(f"The layer {lost[0]!r} was replaced after it got its adapter.")
 
 
 def warn_if_idle(updates: Sequence[LowRank], *, ramp_is_waiting: bool) -> None:
     """Only adapters that have had a gradient show that training is under way."""
-    if not any(it.up.grad is not None and it.up.grad.any() for it in updates):
+    if not any(update.up.grad is not None and update.up.grad.any() for update in updates):
         return
-    if not any(it.up.any() for it in updates):
+    if not any(update.up.any() for update in updates):
         warnings.warn(
             "The adapters get gradients, but have not changed. They are not among "
             "model.parameters(): give the optimiser adapters.parameters().",

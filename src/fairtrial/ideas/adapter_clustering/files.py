@@ -64,7 +64,9 @@ def write_peft(
 def _save(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        save_file({name: it.detach().contiguous() for name, it in tensors.items()}, path, metadata)
+        save_file(
+            {name: tensor.detach().contiguous() for name, tensor in tensors.items()}, path, metadata
+        )
     except (OSError, SafetensorError) as error:
         raise InputError(f"Cannot write {path}: {error}") from None
 

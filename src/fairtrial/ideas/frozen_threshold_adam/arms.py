@@ -55,7 +55,9 @@ def _for_arm(params: Any, cfg: Cfg) -> FrozenThresholdAdam:
 
 def _optimizer(named_params: Any, cfg: Cfg) -> FrozenThresholdAdam:
     keys = (*_OPTIONS, "weight_decay", "decoupled_weight_decay")
-    return FrozenThresholdAdam(named_params, cfg["lr"], **{it: cfg[it] for it in keys if it in cfg})
+    return FrozenThresholdAdam(
+        named_params, cfg["lr"], **{key: cfg[key] for key in keys if key in cfg}
+    )
 
 
 def _in_place_of(build: Callable[[Any, Cfg], Any], params: Any, cfg: Cfg) -> FrozenThresholdAdam:

@@ -65,11 +65,11 @@ def no_second_derivative(operation: str) -> InputError:
 
 def _refuse_once_differentiable(loss: Tensor) -> None:
     """`torch.autograd.grad` leaves out the curvature behind one, and says nothing."""
-    for function in filter(None, (getattr(it, "_forward_cls", None) for it in nodes_of(loss))):
+    for function in filter(None, (getattr(node, "_forward_cls", None) for node in nodes_of(loss))):
         layers = [function.backward]
         while inner := getattr(layers[-1], "__wrapped__", None):
             layers.append(inner)
-        names = (it.__code__.co_qualname for it in layers if hasattr(it, "__code__"))
+        names = (layer.__code__.co_qualname for layer in layers if hasattr(layer, "__code__"))
         if any(name.startswith("once_differentiable.") for name in names):
             raise no_second_derivative(f"{function.__name__} is marked once_differentiable.")
 

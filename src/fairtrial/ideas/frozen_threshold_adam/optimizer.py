@@ -174,7 +174,9 @@ class FrozenThresholdAdam(Optimizer):
         pairs = zip(layers, scales, strict=True)
         for (_, scale), alike in groupby(pairs, lambda pair: (id(pair[0].group), pair[1])):
             same = [layer for layer, _ in alike]
-            self._update(Layer([it for layer in same for it in layer.params], same[0].group), scale)
+            self._update(
+                Layer([param for layer in same for param in layer.params], same[0].group), scale
+            )
         self.report = replace(
             self.report,
             steps=self.report.steps + 1,
@@ -223,7 +225,11 @@ class FrozenThresholdAdam(Optimizer):
         return then is None or now[0] > _STALE_GROWTH * then[0] or now[1:] != then[1:]
 
     def _conditions(self, group: dict[str, Any]) -> list[float]:
-        return [float(group["lr"]), self.target, sum(it.requires_grad for it in group["params"])]
+        return [
+            float(group["lr"]),
+            self.target,
+            sum(param.requires_grad for param in group["params"]),
+        ]
 
     def _limited_scale(self, layer: Layer) -> float:
         """The layer's scale for this step, which is recorded in its parameters' state."""
@@ -291,7 +297,7 @@ class FrozenThresholdAdam(Optimizer):
             self.report = replace(report, rejected_probes=report.rejected_probes + 1)
             return
         common = self._scale_for(whole)
-        after = common * max(whole, *(w * it for w, it in zip(layer_ws, scales, strict=True)))
+        after = common * max(whole, *(w * scale for w, scale in zip(layer_ws, scales, strict=True)))
         # w is proportional to the learning rates, so they may all grow by this factor.
         headroom = max(1.0, self.target / after) if after else math.inf
         for layer, scale in zip(layers, scales, strict=True):

@@ -34,7 +34,7 @@ class Stability:
             gradients = iter(
                 torch.autograd.grad(loss, self.params, create_graph=True, materialize_grads=True)
             )
-            self._gradients = [flatten([next(gradients) for _ in it.params]) for it in layers]
+            self._gradients = [flatten([next(gradients) for _ in layer.params]) for layer in layers]
             self._gradient = torch.cat(self._gradients)
         factors = zip(*(_factors(layer, state) for layer in layers), strict=True)
         q, self._decay, self._update = map(torch.cat, factors)

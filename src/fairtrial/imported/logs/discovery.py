@@ -93,7 +93,9 @@ class Finder:
         files, folders = _contents(folder)
         self._configs[folder] = [file for file in files if is_config(file)]
         pattern = self._request.log_name
-        files = [it for it in files if (fnmatch(it.name, pattern) if pattern else _is_log(it))]
+        files = [
+            file for file in files if (fnmatch(file.name, pattern) if pattern else _is_log(file))
+        ]
         files = _first_processes(files)
         events = [file for file in files if is_event_file(file.name)]
         logs = [self.read(file) for file in files if not is_event_file(file.name)]
@@ -124,7 +126,9 @@ class Finder:
     def _attach_configs(self, root: Path, runs: list[Run]) -> None:
         """A config file is a run's if it has the run's name, or no other run is beside or below."""
         below = Counter(folder for run in runs for folder in (run.path, *run.path.parents))
-        by_name = {_without_suffix(it): it for files in self._configs.values() for it in files}
+        by_name = {
+            _without_suffix(file): file for files in self._configs.values() for file in files
+        }
         for run in runs:
             run.configs += [by_name[run.path]] if run.path in by_name else []
             for folder in (run.path, *run.path.parents):
@@ -162,7 +166,7 @@ def _are_forms_of_one_run(runs: list[Run], folder: Path) -> bool:
     paths = [run.path.relative_to(folder) for run in runs]
     if not runs or any(split_seed(str(path)) for path in paths):
         return False
-    forms = [it for run in runs for it in {name_form(Path(log.name)) for log in run.logs}]
+    forms = [form for run in runs for form in {name_form(Path(log.name)) for log in run.logs}]
     loggers = {path.parts[0] for path in paths if not any(map(str.isdigit, path.parts[0]))}
     return len(runs) == 1 or (len(loggers) == len(runs) and len(set(forms)) == len(forms))
 
@@ -194,7 +198,9 @@ def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
             folders.append(child)
     if checkpoints:
         own = {file.name for file in files}
-        files += [it for it in _listing(checkpoints[max(checkpoints)])[0] if it.name not in own]
+        files += [
+            path for path in _listing(checkpoints[max(checkpoints)])[0] if path.name not in own
+        ]
     return files, folders
 
 

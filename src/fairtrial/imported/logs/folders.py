@@ -108,7 +108,7 @@ def _labels(run: Run, root: Path, arm: str | None, unread: list[str]) -> Labels:
             config |= read_config(file)
         except InputError as error:
             unread.append(str(error))
-    labels = {f"config.{key}": it for key, it in config.items() if not names.is_seed(key)}
+    labels = {f"config.{key}": value for key, value in config.items() if not names.is_seed(key)}
     seeds = [key for key, value in config.items() if names.is_seed(key) and value.isdecimal()]
     if numbered := split_seed(path):
         labels[numbered.kind] = numbered.number
@@ -124,11 +124,11 @@ def _labels(run: Run, root: Path, arm: str | None, unread: list[str]) -> Labels:
 
 def _add_subfolders(labels: list[Labels]) -> None:
     """Reduce `folder` to the parts of the path that group runs, such as a task's name."""
-    parts = [[(run[names.FILE], it) for it in run["folder"].split("/")] for run in labels]
+    parts = [[(run[names.FILE], part) for part in run["folder"].split("/")] for run in labels]
     uses = Counter(part for path in parts for part in set(path))
     sizes = Counter(run[names.FILE] for run in labels)
     for run, path in zip(labels, parts, strict=True):
-        groups = [it for arm, it in path if 1 < uses[arm, it] < sizes[arm]]
+        groups = [part for arm, part in path if 1 < uses[arm, part] < sizes[arm]]
         run["folder"] = "/".join(filter(None, map(without_settings, groups)))
 
 
@@ -143,7 +143,16 @@ def _keep_shared_axes(histories: list[History], wanted: list[str]) -> None:
 
 def _add_logged_seeds(labels: list[Labels], histories: list[History]) -> None:
     """Use the seeds in the logs if they differ. A constant one may be a default in printed code."""
-    key = next((it for h in histories for row in h.rows[:1] for it in row if names.is_seed(it)), "")
+    key = next(
+        (
+            column
+            for h in histories
+            for row in h.rows[:1]
+            for column in row
+            if names.is_seed(column)
+        ),
+        "",
+    )
     logged = {row.get(key) for history in histories for row in history.rows} - {None}
     for run, history in zip(labels, histories, strict=True):
         folds = {row.get("fold") for row in history.rows} - {None}

@@ -39,7 +39,9 @@ def merged_history(logs: list[Log], wanted: Sequence[str]) -> History:
             continue
         main = max(values, key=lambda at: (len(values[at]), _precision(logs[at])))
         metrics.setdefault(main, {})[name] = keys[main]
-        others = [at for at in values if not any(_agree(values[at][-1], it) for it in values[main])]
+        others = [
+            at for at in values if not any(_agree(values[at][-1], value) for value in values[main])
+        ]
         for at in others:
             is_final = len(values[at]) == 1 < len(values[main]) and logs[at].name.endswith(".json")
             if not is_final or not _agree(values[at][0], values[others[0]][-1]):
@@ -83,7 +85,9 @@ def _rows(log: Log, keys: dict[str, str]) -> list[LogRow]:
         if counts_steps and isinstance(row.get("l"), float):
             latest["step"] = latest.get("step", 0.0) + row["l"]
         if scores := {name: row[key] for name, key in keys.items() if key in row}:
-            labels = {key: it for key, it in row.items() if isinstance(it, str) and _is_label(key)}
+            labels = {
+                key: cell for key, cell in row.items() if isinstance(cell, str) and _is_label(key)
+            }
             rows.append(latest | labels | {key: row[key] for key in swept if key in row} | scores)
     return rows
 

@@ -67,7 +67,7 @@ def examine(file: str, report: Report) -> Tested | Audit:
     judgement = assess(table, criteria)
     of_design = findings_in(table, criteria)
     judgement = replace(
-        judgement, findings=[it for it in judgement.findings if it not in of_design]
+        judgement, findings=[finding for finding in judgement.findings if finding not in of_design]
     )
     if report.notes and report.notes.only_better:
         message = "The idea was searched less than the baseline, so it cannot be called worse."

@@ -127,11 +127,11 @@ def compare(
     if task_means and any(len(contest.matchups) == 1 for contest in contests):
         raise InputError("--task-means needs several tasks. Name their column with --task-column.")
     may_tie = assessed.may_tie
-    contests = [replace(it, task_means=task_means, may_tie=may_tie) for it in contests]
+    contests = [replace(contest, task_means=task_means, may_tie=may_tie) for contest in contests]
     table_of = partial(assessed.table, margin=margin)
     verdicts = judge_ideas(contests, table_of, criteria, layout.metric or "the score")
     verdicts.sort(key=lambda verdict: _rank(verdict, loss_sign(direction)))
-    if len(verdicts) > 1 and layout.curves and all(it.n_idea == 1 for it in verdicts):
+    if len(verdicts) > 1 and layout.curves and all(verdict.n_idea == 1 for verdict in verdicts):
         notes.append("Each arm has one run. To group runs, give a folder of them for each arm.")
     if baseline is None and not names.is_baseline(layout.baseline):
         notes.append(f"{quoted(layout.baseline)} is taken as the baseline; see --baseline.")
@@ -156,7 +156,9 @@ def _rank(verdict: IdeaVerdict, sign: int) -> tuple[bool, float]:
 
 
 def _few_runs_a_task(contests: list[IdeaComparison], alpha: float) -> list[str]:
-    tasks = [matchup for it in contests if len(it.matchups) > 1 for matchup in it.matchups]
+    tasks = [
+        matchup for contest in contests if len(contest.matchups) > 1 for matchup in contest.matchups
+    ]
     smallest = min((matchup.smallest_p for matchup in tasks), default=1.0)
     if smallest == 1 or smallest <= alpha / len(tasks):
         return []

@@ -117,14 +117,16 @@ class Assessment:
         """Each run's time, unless that is what is judged, or the runs' logs count their steps."""
         layout = self.layout
         columns = [
-            it for it in layout.table.columns if names.is_time(it) and it not in layout.roles
+            column
+            for column in layout.table.columns
+            if names.is_time(column) and column not in layout.roles
         ]
         counts_steps = layout.curves or any(map(names.is_budget, layout.table.columns))
         if self._is_time or not columns or (counts_steps and not self._request.early_stopping):
             return []
         cells = layout.table.columns[columns[0]]
-        rows = (rows for it in contest.matchups for rows in it.arms[side].rows.values())
-        return [it for group in rows for row in group if (it := to_number(cells[row])) and it > 0]
+        rows = (rows for matchup in contest.matchups for rows in matchup.arms[side].rows.values())
+        return [n for group in rows for row in group if (n := to_number(cells[row])) and n > 0]
 
     def _leaks(self) -> list[SelectedBy]:
         layout, leaks = self.layout, list[SelectedBy]()

@@ -68,11 +68,13 @@ def censor(layout: Layout) -> tuple[Layout, list[Censored]]:
 def censoring_findings(censored: list[Censored], contest: IdeaComparison) -> Iterator[Finding]:
     matchups = {matchup.task: matchup for matchup in contest.matchups}
     runs = {
-        side: [it for it in censored if it.arm == contest.names[side] and it.task in matchups]
+        side: [run for run in censored if run.arm == contest.names[side] and run.task in matchups]
         for side in BOTH
     }
     if any(runs.values()):
-        counts = " and ".join(f"{len(runs[it])} of {contest.names[it]}" for it in BOTH if runs[it])
+        counts = " and ".join(
+            f"{len(runs[side])} of {contest.names[side]}" for side in BOTH if runs[side]
+        )
         message = (
             f"Some runs never reached the target: {counts}. Each counts as the slowest run of its "
             "task, so the mean times are too low, and the arms cannot be shown equivalent."

@@ -92,7 +92,7 @@ def keys_are_tasks(table: Table, request: Request) -> bool:
     named = set(map(identity, request.named_arms))
     if any(map(names.names_a_split, keys)):
         return False
-    if any(identity(it) in named or names.is_baseline(it) or names.is_idea(it) for it in keys):
+    if any(identity(key) in named or names.is_baseline(key) or names.is_idea(key) for key in keys):
         return False
     pairs = set(zip(table.columns[names.FILE], table.columns["key"], strict=True))
     return len(pairs) > len(keys) > 1 and "key" not in request.named_columns

@@ -41,10 +41,10 @@ def one_row_per_run(
     elif request.pick == "best":
         sign = loss_sign(choosing_direction(layout, direction))
         picked = [_at_best(*run, sign) for run in zip(curves, choosing, places, strict=True)]
-        scores, choices = [it[0] for it in picked], [it[1] for it in picked]
+        scores, choices = [pair[0] for pair in picked], [pair[1] for pair in picked]
         note = f"Each run's score is taken at its best {quoted(layout.chooser or subject)}."
     else:
-        scores, choices = [it.last for it in curves], [it.last for it in choosing]
+        scores, choices = [curve.last for curve in curves], [curve.last for curve in choosing]
         note = "Each run's score is its last."
     for column, values in ((layout.chooser, choices), (layout.score, scores)):
         if column:
@@ -63,7 +63,9 @@ def _curves(layout: Layout, column: str, histories: Histories) -> list[Curve]:
     values = layout.table.numbers(column)
     curves = []
     for rows in histories.runs:
-        points = [(histories.steps[row], it) for row in rows if (it := values[row]) is not None]
+        points = [
+            (histories.steps[row], value) for row in rows if (value := values[row]) is not None
+        ]
         curves.append(Curve([step for step, _ in points], [value for _, value in points]))
     return curves
 
@@ -88,7 +90,9 @@ def _run_columns(layout: Layout, histories: Histories) -> dict[str, list[str]]:
 def _time_to(target: float, curve: Curve, direction: Direction) -> float | None:
     sign = loss_sign(direction)
     points = zip(curve.steps, curve.scores, strict=True)
-    reached = (step for step, it in points if math.isfinite(it) and sign * it <= sign * target)
+    reached = (
+        step for step, point in points if math.isfinite(point) and sign * point <= sign * target
+    )
     return next(reached, math.inf if curve.steps else None)
 
 
@@ -101,7 +105,7 @@ def _at_best(
     if not (math.isfinite(curve.last) and math.isfinite(choosing.last)):
         return math.nan, math.nan
     points = zip(choosing.scores, choosing.steps, strict=True)
-    loss, step = min((sign * it, step) for it, step in points if math.isfinite(it))
+    loss, step = min((sign * point, step) for point, step in points if math.isfinite(point))
     if choosing == curve:
         return sign * loss, sign * loss
     scores = dict(zip(curve.steps, curve.scores, strict=True))
@@ -120,7 +124,9 @@ def _with_lengths(layout: Layout, request: Request) -> Layout:
     table, unit = layout.table, layout.curve_axes[0]
     scores = table.numbers(layout.score)
     statuses, lengths = [""] * len(table), [""] * len(table)
-    planned = [it for it in table.columns if names.is_budget(it) or names.is_batch(it)]
+    planned = [
+        column for column in table.columns if names.is_budget(column) or names.is_batch(column)
+    ]
     for rows in layout.grouped(planned):
         curves = {row: layout.curves[row] for row in rows if layout.curves[row].steps}
         for row in _short(curves, names.is_time(unit)):
@@ -149,7 +155,9 @@ def _short(curves: dict[int, Curve], in_seconds: bool) -> list[int]:
         enough = longest
     elif any(curve.steps != schedule[: len(curve.steps)] for curve in curves.values()):
         # Each run logs at steps of its own, such as the ends of episodes.
-        gaps = (after - before for it in curves.values() for before, after in pairwise(it.steps))
+        gaps = (
+            after - before for curve in curves.values() for before, after in pairwise(curve.steps)
+        )
         enough = min(enough, longest - 2 * max(gaps, default=0))
     return [
         row
@@ -165,7 +173,9 @@ def drawn_curves(layout: Layout, target: float | None) -> Curves | None:
         for row in rows[:_MOST_RUNS]:
             curve = layout.curves[row]
             points = [
-                it for it in zip(curve.steps, curve.scores, strict=True) if math.isfinite(it[1])
+                point
+                for point in zip(curve.steps, curve.scores, strict=True)
+                if math.isfinite(point[1])
             ]
             if len(points) > 1:
                 stride = math.ceil(len(points) / _MOST_POINTS)

@@ -28,12 +28,14 @@ def _with_dicts_expanded(table: Table) -> Table:
             continue
         keys = dict.fromkeys(key for record in records for key in record)
         check_size(table.name, len(table), len(columns) + len(keys))
-        columns |= {f"{title}.{key}": [it.get(key, "") for it in records] for key in keys}
+        columns |= {f"{title}.{key}": [record.get(key, "") for record in records] for key in keys}
     return replace(table, columns=columns)
 
 
 def _records(title: str, cells: list[str]) -> list[dict[str, str]]:
-    if names.is_bookkeeping(title) or not all(it[:1] == "{" or is_missing(it) for it in cells):
+    if names.is_bookkeeping(title) or not all(
+        cell[:1] == "{" or is_missing(cell) for cell in cells
+    ):
         return []
     try:
         with warnings.catch_warnings(action="ignore"):  # about escapes in strings
@@ -65,10 +67,10 @@ def _from_chart(table: Table) -> Table:
     step, *others = table.columns or [""]
     series = [match for title in others if (match := _CHART_SERIES.fullmatch(title))]
     if len(series) < max(2, len(others)) or not (
-        names.is_progress(step) or names.is_time(step) or any(it[3] for it in series)
+        names.is_progress(step) or names.is_time(step) or any(values[3] for values in series)
     ):
         return table
-    plotted = [it for it in series if not it[3] and not names.is_progress(it[2])]
+    plotted = [values for values in series if not values[3] and not names.is_progress(values[2])]
     runs = list(dict.fromkeys(match[1] for match in plotted))
     cells = {(match[1], match[2]): table.columns[match[0]] for match in plotted}
     columns = {
@@ -76,7 +78,9 @@ def _from_chart(table: Table) -> Table:
         step: table.columns[step] * len(runs),
     }
     for metric in dict.fromkeys(match[2] for match in plotted):
-        columns[metric] = [it for run in runs for it in cells.get((run, metric), [""] * len(table))]
+        columns[metric] = [
+            cell for run in runs for cell in cells.get((run, metric), [""] * len(table))
+        ]
     long = replace(table, columns=columns, places=table.places * len(runs))
     return long.noting("Each column of the chart is one run's curve.")
 
@@ -109,4 +113,6 @@ def _holds(node: Record, metric: str) -> bool:
 def _leads_to(node: Any, metric: str, depth: int = 0) -> bool:
     if not isinstance(node, dict) or depth > MAX_DEPTH:
         return False
-    return _holds(node, metric) or any(_leads_to(it, metric, depth + 1) for it in node.values())
+    return _holds(node, metric) or any(
+        _leads_to(child, metric, depth + 1) for child in node.values()
+    )

@@ -59,7 +59,7 @@ def _gaps_and_repeats(contest: IdeaComparison, bare: Judgement) -> Iterator[Find
 
 
 def _blank_scores(contest: IdeaComparison) -> Iterator[Finding]:
-    if sides := [side for side in BOTH if any(it.blank(side) for it in contest.matchups)]:
+    if sides := [side for side in BOTH if any(matchup.blank(side) for matchup in contest.matchups)]:
         message = (
             f"The score is empty for {_runs(contest, Matchup.blank)}, though the run has ended. "
             "Trackers export NaN so, and it may have diverged. Run it again or, if it failed for "

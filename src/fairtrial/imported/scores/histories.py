@@ -124,7 +124,11 @@ def _along(layout: Layout, axis: str, labels: list[str], is_labelled: bool) -> H
     if not never_repeats(runs):
         settings = _settings(layout, labels, axis)
         # A scheduled learning rate changes within a run, and so does not tell runs apart.
-        fixed = [it for it in settings if _is_fixed(layout.table.columns[it], groups, steps)]
+        fixed = [
+            setting
+            for setting in settings
+            if _is_fixed(layout.table.columns[setting], groups, steps)
+        ]
         runs = layout.grouped(labels + fixed)
         finest = layout.grouped(labels + settings)
         if not never_repeats(runs):
@@ -150,7 +154,11 @@ def _advances(axis: str, series: list[list[float]], is_labelled: bool) -> bool:
     if not (names.is_time(axis) or names.is_running_count(axis)):
         return True  # the user named it
     # A running total at least doubles. Sorted durations of like runs do not.
-    return in_order and max(map(len, series)) > 3 and all(max(it) >= 2 * min(it) for it in series)
+    return (
+        in_order
+        and max(map(len, series)) > 3
+        and all(max(values) >= 2 * min(values) for values in series)
+    )
 
 
 def _settings(layout: Layout, labels: Sequence[str], axis: str) -> list[str]:
@@ -213,7 +221,7 @@ def _training_loss_falls(layout: Layout, groups: Groups) -> bool:
         return False
     for column in filter(names.is_training_loss, table.columns):
         losses = _series(table.columns[column], groups)
-        falls = all(len(it) > 3 and it == sorted(set(it), reverse=True) for it in losses)
+        falls = all(len(loss) > 3 and loss == sorted(set(loss), reverse=True) for loss in losses)
         if falls or shape_of(losses) == "curve":
             return True
     return False
@@ -236,7 +244,7 @@ def _ask_if_shaped_like_curves(layout: Layout, groups: Groups, direction: Direct
 
 def shape_of(losses: list[list[float]]) -> Shape:
     """`losses` has one list for each arm and task, in which lower is better."""
-    series = [np.array([it for it in values if math.isfinite(it)]) for values in losses]
+    series = [np.array([value for value in values if math.isfinite(value)]) for values in losses]
     series = [values for values in series if len(values) >= _FEWEST_ROWS and np.ptp(values)]
     if not series:
         return "unordered"

@@ -96,7 +96,9 @@ class SettingColumns:
         """The columns that have one value for the baseline and another for the idea."""
         found = {}
         for column, cells in self._columns.items():
-            first, second = (_values(self._runs[it], cells) for it in (self._layout.baseline, idea))
+            first, second = (
+                _values(self._runs[arm_name], cells) for arm_name in (self._layout.baseline, idea)
+            )
             if len(first) == len(second) == 1 and first != second:
                 found[column] = first[0], second[0]
         return found
@@ -128,15 +130,21 @@ def _advice(arm: str, column: str, values: list[str]) -> str:
 
 
 def _describe(cells: dict[str, str]) -> ArmRuns:
-    amounts = {f"column {quoted(it)}": (it, _amount(cell)) for it, cell in cells.items() if cell}
+    amounts = {
+        f"column {quoted(column)}": (column, _amount(cell))
+        for column, cell in cells.items()
+        if cell
+    }
     return ArmRuns(
         offers={
             column: Offer(kind="batch", used=[cell], values=frozenset([cell]))
             for column, cell in cells.items()
             if names.is_batch(column)
         },
-        sizes={name: amount for name, (it, amount) in amounts.items() if names.is_size(it)},
-        costs={name: amount for name, (it, amount) in amounts.items() if names.is_budget(it)},
+        sizes={name: amount for name, (column, amount) in amounts.items() if names.is_size(column)},
+        costs={
+            name: amount for name, (column, amount) in amounts.items() if names.is_budget(column)
+        },
     )
 
 

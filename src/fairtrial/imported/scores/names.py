@@ -142,13 +142,16 @@ def is_running_count(column: str) -> bool:
 def axes(columns: Iterable[str]) -> list[str]:
     """The columns that may say how far a run has come: steps first, then epochs, then time."""
     found = [
-        it
-        for it in columns
-        if (is_progress(it) and not _NO_AXIS.search(plain(it).removesuffix(" num")))
-        or is_running_count(it)
-        or is_time(it)
+        column
+        for column in columns
+        if (is_progress(column) and not _NO_AXIS.search(plain(column).removesuffix(" num")))
+        or is_running_count(column)
+        or is_time(column)
     ]
-    return sorted(found, key=lambda it: (is_time(it), "step" not in plain(it), not is_progress(it)))
+    return sorted(
+        found,
+        key=lambda column: (is_time(column), "step" not in plain(column), not is_progress(column)),
+    )
 
 
 def is_held_out(column: str) -> bool:

@@ -52,7 +52,7 @@ def with_name_parts(table: Table, request: Request) -> tuple[Table, Request]:
         if added:
             note = f"The {' and the '.join(added)} are read from column {quoted(column)}."
             note = note if len(added) > 1 else note.replace(" are ", " is ", 1)
-            kept = {title: it for title, it in table.columns.items() if title != column}
+            kept = {title: cells for title, cells in table.columns.items() if title != column}
             run_name = {names.unused("run name", table.columns): cells}
             return replace(table, columns=kept | run_name | added).noting(note), request
     _refuse_stray_name(table, request)
@@ -119,4 +119,6 @@ def _arms(
 def _without_shared_folders(paths: dict[str, str]) -> dict[str, str]:
     split = {key: path.replace(os.sep, "/").split("/") for key, path in paths.items()}
     shared = set.intersection(*map(set, split.values()))
-    return {key: "/".join(it for it in parts if it not in shared) for key, parts in split.items()}
+    return {
+        key: "/".join(part for part in parts if part not in shared) for key, parts in split.items()
+    }

@@ -58,21 +58,25 @@ def select(layout: Layout, direction: Direction) -> tuple[Layout, list[Study]]:
         for column, cells in table.columns.items()
         if any(len({cells[row] for row in rows}) > 1 for rows in groups)
     ]
-    numeric = [it for it in table.columns if it not in layout.roles and _is_hyperparameter(it)]
+    numeric = [
+        column
+        for column in table.columns
+        if column not in layout.roles and _is_hyperparameter(column)
+    ]
     tasks, studies = layout.tasks, []
     for rows, best in zip(groups, chosen, strict=True):
-        tried = {it: _numbers(table.columns[it], rows) for it in numeric}
-        found = {it: to_number(table.columns[it][best]) for it in numeric}
+        tried = {column: _numbers(table.columns[column], rows) for column in numeric}
+        found = {column: to_number(table.columns[column][best]) for column in numeric}
         studies.append(
             Study(
                 arm=table.columns[layout.arm][best],
                 task=tasks[best],
                 configurations=sum(logged[row] is not None for row in rows),
-                tried={it: numbers for it, numbers in tried.items() if numbers},
+                tried={column: numbers for column, numbers in tried.items() if numbers},
                 best={
-                    it: number
-                    for it, number in found.items()
-                    if number in tried[it] and number is not None and loss(best)[1] < math.inf
+                    column: number
+                    for column, number in found.items()
+                    if number in tried[column] and number is not None and loss(best)[1] < math.inf
                 },
             )
         )
@@ -98,13 +102,16 @@ def describe_search(studies: list[Study], arm: str, tasks: Collection[str]) -> S
     own = [study for study in studies if study.arm == arm and study.task in tasks]
     count = max(1, round(fmean(study.configurations for study in own)))
     rates = [
-        len(it) for s in own for name, it in s.tried.items() if names.is_learning_rate_column(name)
+        len(tried_values)
+        for s in own
+        for name, tried_values in s.tried.items()
+        if names.is_learning_rate_column(name)
     ]
     searched = dict.fromkeys(name for study in own for name in study.best)
     return Search(
         configurations=count,
         distinct_configurations=count,
-        hyperparameters=[it for name in searched if (it := _hyperparameter(name, own))],
+        hyperparameters=[found for name in searched if (found := _hyperparameter(name, own))],
         learning_rates=max(rates, default=None),
     )
 
@@ -139,7 +146,7 @@ def _is_hyperparameter(column: str) -> bool:
 
 def _numbers(cells: list[str], rows: list[int]) -> list[float]:
     numbers = (to_number(cells[row]) for row in rows)
-    return sorted({it for it in numbers if it is not None and math.isfinite(it)})
+    return sorted({number for number in numbers if number is not None and math.isfinite(number)})
 
 
 def _chosen_runs(layout: Layout, chosen: list[int], varying: list[str], unit: str) -> Layout:
@@ -171,7 +178,7 @@ def _offered(layout: Layout, column: str) -> list[str]:
     cells, offered = layout.table.columns[column], [""] * len(layout.table)
     for rows in layout.grouped([]):
         values = sorted(
-            {identity(cells[row]) for row in rows}, key=lambda it: (to_number(it) or 0, it)
+            {identity(cells[row]) for row in rows}, key=lambda value: (to_number(value) or 0, value)
         )
         for row in rows:
             offered[row] = "|".join(values) if names.is_batch(column) else values[-1]

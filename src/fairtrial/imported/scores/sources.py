@@ -102,7 +102,9 @@ def arm_labels(count: int) -> list[str]:
 def _file_labels(sources: Sequence[Any]) -> list[str]:
     """The shortest part of each path that tells the files apart."""
     paths = [Path(os.path.abspath(source)) for source in sources]
-    stems = [it.name if it.is_dir() else Path(it.name.removesuffix(".gz")).stem for it in paths]
+    stems = [
+        path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem for path in paths
+    ]
     folders = [path.parent.name for path in paths]
     for labels in (stems, folders, [os.fspath(source) for source in sources]):
         if len(set(map(fold, labels))) == len(paths) == len(set(paths)):

@@ -59,8 +59,10 @@ def _holm(
     alone = [assess(table_of(contest), criteria) for contest in contests]
     thresholds = holm_thresholds([item.difference.p_value for item in alone], criteria.alpha)
     return [
-        it if alpha == criteria.alpha else assess(it.table, replace(criteria, alpha=alpha))
-        for it, alpha in zip(alone, thresholds, strict=True)
+        judgement
+        if alpha == criteria.alpha
+        else assess(judgement.table, replace(criteria, alpha=alpha))
+        for judgement, alpha in zip(alone, thresholds, strict=True)
     ]
 
 
@@ -108,8 +110,8 @@ def _opposing_tasks(tasks: dict[str, Judgement], overall: Judgement) -> list[Fin
 
 def _across_tasks(contest: IdeaComparison, criteria: Criteria) -> AcrossTasks:
     filled = (
-        with_worst_for_diverged([it.baseline, it.idea], criteria.direction)
-        for it in contest.by_task
+        with_worst_for_diverged([matchup.baseline, matchup.idea], criteria.direction)
+        for matchup in contest.by_task
     )
     tasks = [(baseline, idea) for baseline, idea in filled]
     estimates = across_tasks(

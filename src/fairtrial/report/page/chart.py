@@ -31,12 +31,12 @@ class Axis:
     @classmethod
     def at_values(cls, label: str, values: Sequence[object]) -> "Axis":
         """A tick for each value. Positive numbers are spaced by ratio, and the rest evenly."""
-        sizes = [it for it in values if isinstance(it, int | float) and it > 0]
+        sizes = [value for value in values if isinstance(value, int | float) and value > 0]
         if len(sizes) < len(values):
-            named = {float(at): str(it) for at, it in enumerate(values)}
+            named = {float(at): str(value) for at, value in enumerate(values)}
             return cls(label, -0.4, len(values) - 0.6, named=named)
         pad = (max(sizes) / min(sizes)) ** 0.1
-        named = {float(it): str(it) for it in sizes}
+        named = {float(size): str(size) for size in sizes}
         return cls(label, min(sizes) / pad, max(sizes) * pad, log=True, named=named)
 
     @classmethod
@@ -64,12 +64,14 @@ class Axis:
             powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)))
             multiples = (1, 2, 5) if len(powers) <= 2 else (1, 3) if len(powers) == 3 else (1,)
             ticks = [
-                it * 10.0**power for power in powers[:: 1 + len(powers) // 7] for it in multiples
+                multiple * 10.0**power
+                for power in powers[:: 1 + len(powers) // 7]
+                for multiple in multiples
             ]
         else:
             rough = max((self.high - self.low) / 6, float(self.whole))
             unit = 10.0 ** math.floor(math.log10(rough))
-            step = next(it * unit for it in (1, 2, 5, 10) if it * unit >= rough)
+            step = next(multiple * unit for multiple in (1, 2, 5, 10) if multiple * unit >= rough)
             ticks = [step * at for at in range(int(self.low // step), int(self.high // step) + 1)]
         return [tick for tick in ticks if self.low <= tick <= self.high]
 

@@ -83,7 +83,8 @@ def _section(section: Section) -> list[str]:
         blocks += filter(None, [_table(section.table), _text(section.table.note)])
     if section.findings:
         lines = (
-            f"- **{_text(it.code)}** ({it.status}): {_text(it.message)}" for it in section.findings
+            f"- **{_text(finding.code)}** ({finding.status}): {_text(finding.message)}"
+            for finding in section.findings
         )
         blocks.append("\n".join(lines))
     if section.code:

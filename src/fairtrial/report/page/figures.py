@@ -81,7 +81,9 @@ def paired_seeds(report: BenchReport) -> list[Figure]:
 
 def tuning(report: BenchReport) -> list[Figure]:
     """One figure for each numeric setting that was searched."""
-    sweeps = {side: [it for it in arm.sweep if not it.draw] for side, arm in report.arms.items()}
+    sweeps = {
+        side: [point for point in arm.sweep if not point.draw] for side, arm in report.arms.items()
+    }
     keys = {key: None for sweep in sweeps.values() for key in sweep[0].cfg if _searched(sweep, key)}
     return [figure for key in keys for figure in _tuning_curve(report, sweeps, key)]
 
@@ -107,7 +109,7 @@ def _tuning_curve(
             points = list(alike)
             scores = [point.mean if on_test else point.val_median for point in points]
             score = pick((each for each in scores if each is not None), default=None)
-            curves.setdefault(side, []).append((x, score, any(it.diverged for it in points)))
+            curves.setdefault(side, []).append((x, score, any(point.diverged for point in points)))
     finite = [[y for _, y, _ in curve if y is not None] for curve in curves.values()]
     shown = _near_the_best(finite, pick)
     if not shown:
@@ -150,7 +152,7 @@ def _near_the_best(arms: Sequence[Sequence[float]], pick: Callable[..., float]) 
         return []
     best = pick(scores)
     behind = [sorted(abs(score - best) for score in arm) for arm in arms if arm]
-    reach = max(it[min(2, (len(it) - 1) // 2)] for it in behind)
+    reach = max(values[min(2, (len(values) - 1) // 2)] for values in behind)
     return [score for score in scores if not reach or abs(score - best) <= _MOST_REACHES * reach]
 
 
@@ -213,15 +215,15 @@ def across_figures(across: Across, metric: str) -> list[Figure]:
 
 
 def _gain(axis: Axis, points: Mapping[float, AcrossPoint], metric: str) -> list[Figure]:
-    chart = _intervals(axis, {x: it.gain for x, it in points.items()}, f"gain in {metric}", 0)
+    chart = _intervals(axis, {x: point.gain for x, point in points.items()}, f"gain in {metric}", 0)
     caption = "The paired difference and its interval. Above the line, the idea is better."
     return [Figure("The idea's gain", chart, caption)] if chart else []
 
 
 def _scores(axis: Axis, points: Mapping[float, AcrossPoint], metric: str) -> list[Figure]:
     arms = {
-        "baseline": [(x, it.baseline_mean) for x, it in points.items()],
-        "idea": [(x, it.idea_mean) for x, it in points.items()],
+        "baseline": [(x, point.baseline_mean) for x, point in points.items()],
+        "idea": [(x, point.idea_mean) for x, point in points.items()],
     }
     curves = {side: [(x, y) for x, y in arm if y is not None] for side, arm in arms.items()}
     if not (scores := [y for curve in curves.values() for _, y in curve]):
@@ -236,9 +238,9 @@ def _scores(axis: Axis, points: Mapping[float, AcrossPoint], metric: str) -> lis
 
 
 def _speedup(axis: Axis, points: Mapping[float, AcrossPoint]) -> list[Figure]:
-    speedups = {x: it.speedup for x, it in points.items() if it.speedup}
-    faint = frozenset(x for x, it in speedups.items() if it.extrapolated)
-    ratios = {x: it.steps for x, it in speedups.items()}
+    speedups = {x: point.speedup for x, point in points.items() if point.speedup}
+    faint = frozenset(x for x, speedup in speedups.items() if speedup.extrapolated)
+    ratios = {x: speedup.steps for x, speedup in speedups.items()}
     chart = _intervals(axis, ratios, f"ratio of {axis.label}", 1, faint)
     caption = "How many times as long the baseline must train to match the idea."
     caption += " Grey values are extrapolated." * any(ratios[x].value for x in faint)
@@ -253,7 +255,11 @@ def _intervals(
     faint: frozenset[float] = frozenset(),
 ) -> Chart | None:
     """A limit that is missing runs to the chart's edge."""
-    known = {x: (it.value, it.low, it.high) for x, it in intervals.items() if it.value is not None}
+    known = {
+        x: (interval.value, interval.low, interval.high)
+        for x, interval in intervals.items()
+        if interval.value is not None
+    }
     if not known:
         return None
     ends = [end for each in known.values() for end in each if end is not None]

@@ -19,21 +19,28 @@ def ledger_page(ledger: Ledger) -> Page:
 
 
 def _progress(ledger: Ledger) -> list[Figure]:
-    scored = [it for it in ledger.attempts if it.gain_pct is not None and not it.is_retest]
+    scored = [
+        attempt
+        for attempt in ledger.attempts
+        if attempt.gain_pct is not None and not attempt.is_retest
+    ]
     if not scored:
         return []
-    totals = list(accumulate((it.is_kept * (it.gain_pct or 0) for it in scored), initial=0.0))
+    totals = list(
+        accumulate((record.is_kept * (record.gain_pct or 0) for record in scored), initial=0.0)
+    )
     # An idea that failed badly would flatten the rest, so it is drawn at the bottom edge.
-    lowest = -max(totals[-1], *(it.gain_pct or 0 for it in scored), 1.0)
+    lowest = -max(totals[-1], *(record.gain_pct or 0 for record in scored), 1.0)
     levels = [
-        max(total + (it.gain_pct or 0), lowest) for total, it in zip(totals, scored, strict=False)
+        max(total + (record.gain_pct or 0), lowest)
+        for total, record in zip(totals, scored, strict=False)
     ]
     chart = Chart(
         Axis.around("attempt", [0, scored[-1].number], whole=True),
         Axis.around("gain, %", [0, *levels]),
         legend={"idea": "kept", "baseline": "not kept"},
     )
-    steps = [(it.number, y) for at, it in enumerate(scored) for y in totals[at : at + 2]]
+    steps = [(record.number, y) for at, record in enumerate(scored) for y in totals[at : at + 2]]
     chart.line([(0, 0), *steps], "idea")
     for attempt, level in zip(scored, levels, strict=True):
         chart.dot(attempt.number, level, "idea" if attempt.is_kept else "baseline", 2.5)

@@ -102,8 +102,8 @@ def run_curves(curves: Curves | None, idea: IdeaVerdict) -> list[Figure]:
         lines = [(sides[run.arm], run.points) for run in runs]
         figures.append(Figure(title, _chart(lines, curves, sides), caption))
         half = max(run.points[-1][0] for run in runs) / 2
-        late = [(side, [it for it in points if it[0] >= half]) for side, points in lines]
-        if len(tasks) == 1 and curves.target is None and all(len(it) > 2 for _, it in late):
+        late = [(side, [point for point in points if point[0] >= half]) for side, points in lines]
+        if len(tasks) == 1 and curves.target is None and all(len(points) > 2 for _, points in late):
             figures.append(Figure(f"{title}, second half", _chart(late, curves, sides), caption))
     return figures
 

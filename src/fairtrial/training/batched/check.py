@@ -71,7 +71,9 @@ def trajectory_of(job: Job, request: RunRequest) -> Trajectory | None:
                 losses[clock.steps] = loss
             if clock.steps % stride == 0 or clock.is_over:
                 tensors = tensors_of(model)
-                if [it.shape for it in tensors] != [it.shape for it in gradients]:
+                if [tensor.shape for tensor in tensors] != [
+                    gradient.shape for gradient in gradients
+                ]:
                     raise Unbatchable("its parameters or buffers change shape during training")
                 weights[clock.steps] = _copies(tensors)
                 for total, tensor in zip(gradients, tensors, strict=True):
@@ -194,6 +196,8 @@ def _checked(job: Job, layout: BatchLayout, expected: Trajectory) -> BatchLayout
 def _neighbour(job: Job, request: RunRequest, steps: float) -> RunRequest:
     moved = {}
     for key, entry in continuous_ranges(job.arm.space).items():
-        lower, higher = (entry.clip(entry.moved(request.cfg[key], it)) for it in (steps, -steps))
+        lower, higher = (
+            entry.clip(entry.moved(request.cfg[key], move)) for move in (steps, -steps)
+        )
         moved[key] = higher if lower == request.cfg[key] else lower
     return replace(request, cfg={**request.cfg, **moved}, seed=request.seed + 1)

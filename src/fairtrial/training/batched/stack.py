@@ -166,7 +166,10 @@ class Mapped:
 
     def on_stacks(self, rule: Callable[..., Tensor], *arguments: Any) -> Tensor:
         """Calls `rule` outside vmap, with the stack of each tensor among `arguments`."""
-        stacks = [self.stacked(it) if isinstance(it, Tensor) else it for it in arguments]
+        stacks = [
+            self.stacked(argument) if isinstance(argument, Tensor) else argument
+            for argument in arguments
+        ]
         with self.outside():
             result = rule(*stacks)
         return self.each(result)

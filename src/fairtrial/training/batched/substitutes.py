@@ -50,7 +50,7 @@ def calculate(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 _DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
 _DRAWS = (torch.rand, torch.randn, torch.randint, torch.randperm)
 _OF_AUTOGRAD = [
-    internals.TENSOR_ATTRIBUTES[it].__get__ for it in ("requires_grad", "grad_fn", "is_leaf")
+    internals.TENSOR_ATTRIBUTES[name].__get__ for name in ("requires_grad", "grad_fn", "is_leaf")
 ]
 _DRAWS_LIKE = (torch.rand_like, torch.randn_like)
 

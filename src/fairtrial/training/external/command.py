@@ -144,7 +144,7 @@ class CommandBackend(ExternalBackend):
         arm, where = self._job.arm, self._job.where(request)
         arguments = [self._filled(part, values) for part in self.command()]
         env = self._variables(
-            {key: self._filled(it, values) for key, it in (arm.env or {}).items()}
+            {key: self._filled(value, values) for key, value in (arm.env or {}).items()}
         )
         if arguments[0] == "python" and not shutil.which("python", path=env.get("PATH")):
             arguments = [sys.executable, *arguments[1:]]
@@ -166,7 +166,7 @@ class CommandBackend(ExternalBackend):
             return None
         parts = (job.role, request.describe())
         role, name = (
-            re.sub(r"[^\w.=-]+", "_", it, flags=re.ASCII).strip(".")[:120] for it in parts
+            re.sub(r"[^\w.=-]+", "_", part, flags=re.ASCII).strip(".")[:120] for part in parts
         )
         unique = text_hash((request, self.command(), job.arm.env, job.arm.cwd, job.arm.ref))[:8]
         return Path(job.logs, role, f"{name}-{unique}.log")
@@ -208,12 +208,18 @@ class ScoreFiles:
     def __init__(self, folder: str, name: str, output: Output, *, whole: bool = False) -> None:
         self._folder, self._name, self._output, self._whole = folder, name, output, whole
         self._stamps = {path: path.stat().st_mtime_ns for path in self._matches()}
-        self._before = {it: it.read_bytes() for it in self._stamps if not is_event_file(it.name)}
+        self._before = {
+            stamp: stamp.read_bytes() for stamp in self._stamps if not is_event_file(stamp.name)
+        }
         kept = [path for path, data in self._before.items() if whole and data.strip()]
         self._earlier_rows = [row for path in kept for row in self._read(path).rows]
 
     def written(self, where: str) -> Log:
-        new = [it for it in self._matches() if it.stat().st_mtime_ns != self._stamps.get(it)]
+        new = [
+            match
+            for match in self._matches()
+            if match.stat().st_mtime_ns != self._stamps.get(match)
+        ]
         if not new:
             raise InputError(f"{where} did not write its result to {self._name}.")
         if all(is_event_file(path.name) for path in new):
@@ -230,8 +236,12 @@ class ScoreFiles:
 
     def _matches(self) -> list[Path]:
         pattern = glob.escape(self._name).replace("[*]", "*")
-        found = (Path(self._folder, it) for it in glob.glob(pattern, root_dir=self._folder))
-        return [file for it in found for file in (it.rglob("*tfevents*") if it.is_dir() else [it])]
+        found = (Path(self._folder, path) for path in glob.glob(pattern, root_dir=self._folder))
+        return [
+            file
+            for path in found
+            for file in (path.rglob("*tfevents*") if path.is_dir() else [path])
+        ]
 
     def _read(self, path: Path) -> Log:
         return read_log(path, wanted=wanted_names(self._output), pattern=self._output.pattern)

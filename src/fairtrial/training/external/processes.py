@@ -41,8 +41,12 @@ def run_to_end(
                 end([psutil.Process(process.pid), *descendants(process.pid)])
                 process.wait()
             raise
-    texts = (io.TextIOWrapper(io.BytesIO(it.getvalue()), errors="replace") for it in (out, err))
-    return subprocess.CompletedProcess(arguments, process.returncode, *(it.read() for it in texts))
+    texts = (
+        io.TextIOWrapper(io.BytesIO(stream.getvalue()), errors="replace") for stream in (out, err)
+    )
+    return subprocess.CompletedProcess(
+        arguments, process.returncode, *(text.read() for text in texts)
+    )
 
 
 def _opened(log: Path | None) -> IO[bytes]:

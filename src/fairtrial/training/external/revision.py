@@ -77,7 +77,7 @@ class RevisionBackend(CommandBackend):
         }
 
     def _absent_files(self, error: str) -> str:
-        named = [it for it in self._checkout.absent if os.path.basename(it) in error]
+        named = [path for path in self._checkout.absent if os.path.basename(path) in error]
         if not named:
             return ""
         return (
@@ -122,7 +122,9 @@ class RevisionBackend(CommandBackend):
 
 def without_git_location(variables: Mapping[str, str]) -> dict[str, str]:
     """Inside a git hook, these variables would point git at the user's own index."""
-    return {name: it for name, it in variables.items() if not _GIT_LOCATION.fullmatch(name)}
+    return {
+        name: variable for name, variable in variables.items() if not _GIT_LOCATION.fullmatch(name)
+    }
 
 
 def _moved(path: str, source: str, to: str) -> str:
@@ -139,6 +141,6 @@ def _installed_from(folder: str, repository: str) -> set[str]:
             is_ours = f"{origin['url']}/".startswith(f"{Path(repository).as_uri()}/")
             if is_ours and not origin["dir_info"].get("editable"):
                 lines = (path.parent / "RECORD").read_text().splitlines()
-                files = (it.partition(",")[0] for it in lines)
-                names |= {it.partition("/")[0] for it in files if it.endswith(".py")}
+                files = (line.partition(",")[0] for line in lines)
+                names |= {file.partition("/")[0] for file in files if file.endswith(".py")}
     return names

@@ -36,7 +36,9 @@ def wanted_names(output: Output) -> list[str]:
 
 def metric_names(output: Output) -> tuple[str, str]:
     """What the validation and the test score measure: `loss` for `val_loss`."""
-    val, test = (SPLIT_WORD.sub("", it, count=1).strip("_/-. ") for it in (output.val, output.test))
+    val, test = (
+        SPLIT_WORD.sub("", name, count=1).strip("_/-. ") for name in (output.val, output.test)
+    )
     if not (val and test) or plain(val) == plain(test):
         return (name := val or test or "score"), name
     return val, test
@@ -56,7 +58,9 @@ def printed_log(printed: str, errors: str, output: Output, where: str) -> Log:
         return log  # elsewhere, a bare "test: 500" is more likely the size of a split
     for name in wanted:
         others = (parsed(text, [name]) for text in (printed, errors))
-        if not _key(log, name) and (other := next((it for it in others if it.find(name)), None)):
+        if not _key(log, name) and (
+            other := next((other for other in others if other.find(name)), None)
+        ):
             fresh = ({k: v for k, v in row.items() if not log.find(k)} for row in other.rows)
             log = Log(where, [*log.rows, *fresh])
     if '"test"' not in printed and "test" not in wanted and output.pattern is None:
@@ -86,7 +90,7 @@ def pick_scores(log: Log, output: Output, direction: Direction, where: str) -> R
             chosen = best
     rest = {key: value for key, value in chosen.items() if key not in ("val", "test")}
     counts = [_work_done(rows, key) for key in keys.values()]
-    rest |= {key: max(it.get(key, 0.0) for it in counts) for key in counts[0]}
+    rest |= {key: max(count.get(key, 0.0) for count in counts) for key in counts[0]}
     if val := keys.get("val"):
         rest.setdefault("curve", [row[val] for row in rows if val in row])
     return rest | {name: chosen[key] for name, key in keys.items()}
@@ -103,7 +107,7 @@ def _has_no_final_score(rows: list[Row], key: str) -> bool:
 def _work_done(rows: list[Row], score: str) -> Row:
     """The counters, such as the step, as they stood when the last score was logged."""
     end = max(at for at, row in enumerate(rows) if score in row)
-    values = {key: it for row in (*rows, *rows[: end + 1]) for key, it in row.items()}
+    values = {key: value for row in (*rows, *rows[: end + 1]) for key, value in row.items()}
     numeric = [key for key, value in values.items() if isinstance(value, float)]
     return {key: values[key] for key in work_counters(numeric).values()}
 

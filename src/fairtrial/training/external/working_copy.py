@@ -38,7 +38,7 @@ def remove(path: str | Path) -> None:
 
 def _mirror(source: str, copy: str) -> None:
     os.makedirs(copy, exist_ok=True)
-    is_folder = {it.name: it.is_dir(follow_symlinks=False) for it in os.scandir(source)}
+    is_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in os.scandir(source)}
     for entry in list(os.scandir(copy)):
         if entry.is_dir(follow_symlinks=False):
             stays = is_folder.get(entry.name) or entry.name == "__pycache__"

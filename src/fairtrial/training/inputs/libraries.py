@@ -133,5 +133,5 @@ def _distributions(top: str) -> list[metadata.Distribution]:
 def _files(distribution: metadata.Distribution, top: str) -> list[str]:
     """With their digests, less those that differ between two installs of the same build."""
     lines = (distribution.read_text("RECORD") or "").splitlines()
-    own = [it for it in lines if it.startswith(top) and ".dist-info/" not in it]
-    return sorted(it for it in own if "sha256=" in it and "__pycache__" not in it)
+    own = [line for line in lines if line.startswith(top) and ".dist-info/" not in line]
+    return sorted(line for line in own if "sha256=" in line and "__pycache__" not in line)

@@ -49,7 +49,11 @@ def folder_state(path: str) -> str:
 
 def without_code(inputs: Inputs) -> Inputs:
     """Leaves out modules and libraries, for code that is hashed as it is in memory."""
-    return {name: it for name, it in inputs.items() if not name.startswith(("module:", "package:"))}
+    return {
+        name: state
+        for name, state in inputs.items()
+        if not name.startswith(("module:", "package:"))
+    }
 
 
 def is_log(path: str) -> bool:

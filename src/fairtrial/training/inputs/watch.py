@@ -92,8 +92,8 @@ def watching(
         return
     _install_hook()
     log, path = _kept_logs[-1] if _kept_logs else _log(os.getpid())
-    paths = {os.path.abspath(it) for it in named}
-    folders = {it: folder_state(it) for it in paths if os.path.isdir(it)}
+    paths = {os.path.abspath(path) for path in named}
+    folders = {path: folder_state(path) for path in paths if os.path.isdir(path)}
     log.truncate(0)
     os.utime(path)
     started = os.stat(path).st_ctime_ns  # by the clock that stamps files
@@ -139,8 +139,8 @@ def read_kept_log(text: str, started: int, ignored: str) -> Watched:
     """
     watched = Watched()
     entries = [line.split(" ", 2) for line in text.split("\0")[:-1]]
-    entries = [it for it in entries if not it[2].startswith(ignored)]
-    _read_log("".join(f"{' '.join(it)}\0" for it in entries), started, watched, packages=True)
+    entries = [entry for entry in entries if not entry[2].startswith(ignored)]
+    _read_log("".join(f"{' '.join(entry)}\0" for entry in entries), started, watched, packages=True)
     written = {path for kind, _, path in entries if kind == WRITTEN}
     written |= {os.path.dirname(path) for path in written}
     for kind, stamp, path in entries:
@@ -210,7 +210,7 @@ def _read_log(text: str, started: int, watched: Watched, *, packages: bool) -> N
     pythons = [path for kind, _, path in entries if kind == STARTED]
     watched.saw_python = bool(pythons)
     libraries = (FAIRTRIAL, STANDARD_LIBRARY, _ZIPPED_LIBRARY, *pythons)
-    ignored = (*_SYSTEM, *(f"{it}{os.sep}" for it in libraries))
+    ignored = (*_SYSTEM, *(f"{library}{os.sep}" for library in libraries))
     watched.outputs |= {path for kind, _, path in entries if kind == WRITTEN}
     written_in = {os.path.dirname(path) for path in watched.outputs if not is_log(path)}
     found: Inputs = {}
@@ -246,7 +246,7 @@ def _read_log(text: str, started: int, watched: Watched, *, packages: bool) -> N
 
 
 def _is_imported(path: str) -> bool:
-    modules = (it for it in list(sys.modules.values()) if type(it) is ModuleType)
+    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
     return any(vars(module).get("__file__") == path for module in modules)
 
 

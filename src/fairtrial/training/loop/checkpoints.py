@@ -111,7 +111,7 @@ def _snapshot(loop: Loop) -> Snapshot:
     training = loop.training
     training.run._first_loss = None  # each update sets it anew
     problem, job = training.problem, training.job
-    track = {name: it for name, it in vars(training.track).items() if name != "data"}
+    track = {name: value for name, value in vars(training.track).items() if name != "data"}
     data = problem.sources, problem.val, problem.test
     outside = job.arm, job.predictions, track, data, _values(training.request.cfg)
     return Snapshot((outside, torch_settings()), loop, (*_UNCHANGING, *_METERS))

@@ -112,7 +112,9 @@ class UpdateMeter:
     """Counts an optimiser's steps, since a hook may make several in one call."""
 
     def __init__(self, optimizers: Sequence[Any]) -> None:
-        self._steps = steps = {id(it): 0 for it in optimizers if takes_step_hooks(it)}
+        self._steps = steps = {
+            id(optimizer): 0 for optimizer in optimizers if takes_step_hooks(optimizer)
+        }
         is_stepping: set[int] = set()
 
         def count(optimizer: object, *_: object) -> None:
@@ -125,11 +127,11 @@ class UpdateMeter:
                 is_stepping.remove(id(optimizer))
                 count(optimizer)
 
-        for optimizer in (it for it in optimizers if id(it) in steps):
+        for optimizer in (optimizer for optimizer in optimizers if id(optimizer) in steps):
             if type(optimizer).__module__.startswith("torch.optim."):
                 optimizer.register_step_post_hook(count)
             else:
-                optimizer.register_step_pre_hook(lambda it, *_: is_stepping.add(id(it)))
+                optimizer.register_step_pre_hook(lambda stepping, *_: is_stepping.add(id(stepping)))
                 optimizer.register_step_post_hook(count_once)
 
     def take(self) -> int:

@@ -71,7 +71,7 @@ def _try_metrics(training: Training) -> None:
     problem, metrics = training.problem, training.track.named_metrics
     training.model.eval()
     # A function needs the whole split. For a built-in metric, one batch shows a wrong shape.
-    functions = {name: it for name, it in metrics.items() if callable(it)}
+    functions = {name: metric for name, metric in metrics.items() if callable(metric)}
     batches = predictions(training.run, problem, problem.val)
     tried = list(batches if functions else islice(batches, 1))
     if len(functions) < len(metrics):

@@ -42,7 +42,9 @@ class RecipeText:
     def _model_text(self) -> str:
         model, given = self._training.model, self._training.job.arm.model
         layers = Counter(
-            type(it).__name__ for it in model.modules() if next(it.children(), None) is None
+            type(module).__name__
+            for module in model.modules()
+            if next(module.children(), None) is None
         )
         listed = [f"{count} {kind}" for kind, count in layers.most_common(_MOST_LAYER_KINDS)]
         listed += ["..."] * (len(layers) > _MOST_LAYER_KINDS)
@@ -52,7 +54,7 @@ class RecipeText:
         """The usual settings, and any that differ from the class's defaults."""
         settings = []
         for key, parameter in inspect.signature(type(optimizer).__init__).parameters.items():
-            values = [it[key] for it in optimizer.param_groups if _is_plain(it.get(key))]
+            values = [group[key] for group in optimizer.param_groups if _is_plain(group.get(key))]
             default = parameter.default
             is_default = _is_plain(default) and all(value == default for value in values)
             if values and key not in _NEVER_SHOWN and (key in _ALWAYS_SHOWN or not is_default):
@@ -65,10 +67,10 @@ class RecipeText:
         rates, peak = self._rates, max(self._rates, default=0.0)
         if len(set(rates)) <= 1 or not peak > 0:
             return "constant"
-        names = dict.fromkeys(type(it).__name__ for it in self._training.schedulers)
+        names = dict.fromkeys(type(scheduler).__name__ for scheduler in self._training.schedulers)
         top = rates.index(peak) + 1
         rise = f"rises to its peak at step {top:,} of {len(rates):,}" if top > 1 else None
-        half, end = (f"{100 * it / peak:.3g}%" for it in (rates[len(rates) // 2], rates[-1]))
+        half, end = (f"{100 * rate / peak:.3g}%" for rate in (rates[len(rates) // 2], rates[-1]))
         shape = f"{rise or 'starts at its peak'}; {half} of that halfway, {end} at the end"
         return f"{', '.join(names) or 'set by the arm'}: {shape}"
 

@@ -74,7 +74,7 @@ class Snapshot:
     def restore(self, state: Node, own: object) -> None:
         """Overwrite the objects of this snapshot's run. Check them afterwards with a new one."""
         del self._objects[self._first_own :]
-        self._numbers = {id(it): number for number, it in enumerate(self._objects)}
+        self._numbers = {id(known): number for number, known in enumerate(self._objects)}
         self._decode(state, own)
 
     def _number(self, value: Any) -> Any:
@@ -93,7 +93,7 @@ class Snapshot:
         if isinstance(value, self._skipped):
             return "kept", kind.__name__
         if isinstance(value, tuple):
-            return "tuple", kind.__name__, [encode(it) for it in value]
+            return "tuple", kind.__name__, [encode(item) for item in value]
         if id(value) in self._numbers:
             return "same", self._numbers[id(value)]
         if not _is_data(value):
@@ -107,12 +107,12 @@ class Snapshot:
         if isinstance(value, torch.Generator):
             return "generator", value.get_state(), str(value.device)
         if isinstance(value, dict):
-            items = [(encode(key), encode(it)) for key, it in dict.items(value)]
+            items = [(encode(key), encode(item)) for key, item in dict.items(value)]
             if isinstance(value, defaultdict):
                 self._unsaved.append([value.default_factory])
         elif isinstance(value, list | deque | set):
             ordered = sorted(value, key=repr) if isinstance(value, set) else value
-            items = [(None, encode(it)) for it in ordered]
+            items = [(None, encode(item)) for item in ordered]
         else:
             items = []
         self._unsaved.append(kind)
@@ -154,7 +154,7 @@ class Snapshot:
                 return np.dtype(dtype).type(number)
             case "tuple", _, nodes:
                 before = list(current) if isinstance(current, tuple) else []
-                parts = [self._decode(it, _at(before, at)) for at, it in enumerate(nodes)]
+                parts = [self._decode(node, _at(before, at)) for at, node in enumerate(nodes)]
                 is_same = len(parts) == len(before) and all(map(_is, parts, before))
                 return current if is_same and isinstance(current, tuple) else tuple(parts)
             case "array", values, _:

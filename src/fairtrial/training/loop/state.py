@@ -106,7 +106,7 @@ class Training:
         if self._evaluations == 1 or self.clock.is_over:
             return False
         before, now = (
-            it * self._evaluations + 1e-9 for it in (progress_before, self.clock.progress)
+            share * self._evaluations + 1e-9 for share in (progress_before, self.clock.progress)
         )
         return int(now) > int(before)
 

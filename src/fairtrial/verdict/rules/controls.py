@@ -30,7 +30,7 @@ def differ(runs: MatchedRuns) -> bool | None:
         return None
     if runs.baseline[0].engine != "external" and len(digests[0]) == len(digests[1]) == 1:
         return True
-    scores = np.array([[(it.val, it.test) for it in side[:repeats]] for side in runs])
+    scores = np.array([[(record.val, record.test) for record in side[:repeats]] for side in runs])
     with np.errstate(invalid="ignore"):
         gap = np.abs(scores[0].mean(axis=0) - scores[1].mean(axis=0))
         error = np.sqrt(scores.var(axis=1, ddof=1).sum(axis=0) / repeats)
@@ -41,8 +41,8 @@ def differ(runs: MatchedRuns) -> bool | None:
 
 def are_identical(matched: Sequence[MatchedRuns]) -> bool:
     """Diverged runs all look alike, so they do not count."""
-    same = all(it.baseline[0].digest == it.idea[0].digest for it in matched)
-    return same and any(it.idea[0].status == "finished" for it in matched)
+    same = all(pair.baseline[0].digest == pair.idea[0].digest for pair in matched)
+    return same and any(pair.idea[0].status == "finished" for pair in matched)
 
 
 def off_switch(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
@@ -115,7 +115,7 @@ def nondeterministic(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
 def ignored_seed(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
     for role, arm in table.arms.items():
         runs = arm.reseeded
-        if len(runs) > 1 and len({it.digest for it in runs}) == 1 and math.isfinite(runs[0].test):
+        if len(runs) > 1 and len({run.digest for run in runs}) == 1 and math.isfinite(runs[0].test):
             message = (
                 f"With one configuration, the {role} gives the same result on each of {len(runs)} "
                 "seeds, so its scores are one run repeated. Make the seed decide the data split "

@@ -27,7 +27,9 @@ def guard_reports(table: RunTable, criteria: Criteria) -> list[GuardReport]:
 
 def _test(guard: Guard, table: RunTable, alpha: float) -> GuardReport:
     assert guard.direction is not None
-    pairs = np.array([[_value(guard, it) for it in table.arms[side].records] for side in BOTH])
+    pairs = np.array(
+        [[_value(guard, record) for record in table.arms[side].records] for side in BOTH]
+    )
     # Only whole pairs are compared, so a value that the idea alone lacks has to fail the guard.
     is_lost = ~np.isfinite(pairs)
     only_the_idea_failed = (is_lost[1] & ~is_lost[0]).any()
@@ -73,7 +75,11 @@ def _value(guard: Guard, record: RunRecord) -> float:
 
 
 def guard_findings(reports: Sequence[GuardReport]) -> list[Finding]:
-    return [finding("guard_failed", _why(it), bars=["idea"]) for it in reports if not it.holds]
+    return [
+        finding("guard_failed", _why(report), bars=["idea"])
+        for report in reports
+        if not report.holds
+    ]
 
 
 def _why(report: GuardReport) -> str:

@@ -45,7 +45,7 @@ def diverged(table: RunTable, criteria: Criteria, difference: Difference) -> Ite
 
 def _fail_alike(scores: Floats, rivals: Floats) -> bool:
     """Whether an arm's failures are few, and no more common than the other arm's, beyond chance."""
-    own, theirs = (int((~np.isfinite(it)).sum()) for it in (scores, rivals))
+    own, theirs = (int((~np.isfinite(arm_scores)).sum()) for arm_scores in (scores, rivals))
     if not theirs or own > _MOST_SHARED_FAILURES * len(scores):
         return False
     share = len(scores) / (len(scores) + len(rivals))
@@ -139,9 +139,9 @@ def carried_state(table: RunTable, criteria: Criteria, difference: Difference) -
             message = (
                 f"The {role}'s first run ({first.request.describe()}) scored {first.test:.6g}. "
                 f"Trained again after the others, it scored "
-                f"{', '.join(f'{it.test:.6g}' for it in later)}: far more of a change than seeds "
-                "make. Runs carry state over, as when they resume from a checkpoint or share a "
-                "cache. Give each run a folder of its own, as {out} does."
+                f"{', '.join(f'{run.test:.6g}' for run in later)}: far more of a change than "
+                "seeds make. Runs carry state over, as when they resume from a checkpoint or "
+                "share a cache. Give each run a folder of its own, as {out} does."
             )
             yield finding("carried_state", message, bars=BOTH)
 
@@ -151,7 +151,7 @@ def has_drifted(repeats: Sequence[RunRecord], difference: Difference) -> bool | 
 
     None asks for more repeats: a run far from the best configuration may be noisier than the rest.
     """
-    scores = [it.test for it in repeats]
+    scores = [repeat.test for repeat in repeats]
     if len(scores) < 2 or not np.isfinite(scores).all():
         return False
     first, *later = scores

@@ -185,7 +185,9 @@ def _unshared_learning_rate(table: RunTable, search: Search) -> Iterator[Finding
 def tuning_not_covered(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
     caveat, search = table.tuning_caveat, table.baseline.search
     searched = search.hyperparameters if search else ()
-    if not caveat and any(it.listed and is_learning_rate(it.name) for it in searched):
+    if not caveat and any(
+        searched_key.listed and is_learning_rate(searched_key.name) for searched_key in searched
+    ):
         caveat = "Every seed tries the same listed learning rates", "Use an ft.log range."
     if caveat and not table.baseline.declared_tuned:
         message = f"{caveat[0]}, so the p-value leaves out the luck of tuning. {caveat[1]}"

@@ -44,7 +44,11 @@ def with_work(arm: ArmRuns) -> ArmRuns:
     }
     for unit, runs in _logged_work(records).items():
         costs.setdefault(unit, fmean(whole for _, _, whole in runs))
-    seconds = [it.seconds for it in records if it.seconds is not None and it.status == "finished"]
+    seconds = [
+        record.seconds
+        for record in records
+        if record.seconds is not None and record.status == "finished"
+    ]
     return replace(arm, offers=offers, sizes=sizes_of(records), costs=costs, seconds=seconds)
 
 
@@ -58,7 +62,9 @@ def _logged_work(records: Sequence[RunRecord]) -> dict[str, list[tuple[RunRecord
     found = defaultdict(list)
     for record in records:
         if record.engine == "external" and record.status == "finished":
-            length = [it for key, it in record.cfg.items() if is_length(key) or is_batch_size(key)]
+            length = [
+                value for key, value in record.cfg.items() if is_length(key) or is_batch_size(key)
+            ]
             for unit, key in work_counters(record.logged).items():
                 found[unit].append((record, record.logged[key].last, length))
     return {
@@ -139,12 +145,14 @@ def unfinished_runs(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
         if criteria.equal == "time":
             usual = median(arm.seconds or [0.0])
             short = {
-                it.seed: f"{it.seconds:.3g} of {usual:.3g} seconds"
-                for it in arm.records
-                if it.status == "finished" and _is_longer(usual, it.seconds or usual)
+                record.seed: f"{record.seconds:.3g} of {usual:.3g} seconds"
+                for record in arm.records
+                if record.status == "finished" and _is_longer(usual, record.seconds or usual)
             }
         if short:
-            runs = "; ".join(f"seed {seed} after {it}" for seed, it in list(short.items())[:4])
+            runs = "; ".join(
+                f"seed {seed} after {progress}" for seed, progress in list(short.items())[:4]
+            )
             message = (
                 f"{len(short)} of the {side}'s runs gave their last score before its others did "
                 f"({runs}), so they have no final score. Find out why they ended. If they stop "
@@ -261,7 +269,7 @@ def _fairly_chosen_lengths(table: RunTable, cost: str) -> list[tuple[float, floa
     """
     length_key, offers = table.baseline.length_key, table.baseline.offers
     lengths = _same_choices(table, "length")
-    chosen = [it for key, it in lengths.items() if length_key in (None, key)]
+    chosen = [length for key, length in lengths.items() if length_key in (None, key)]
     # With a set number of steps, a larger batch means more samples. With epochs, fewer steps.
     in_steps = length_key == "steps" if length_key else "steps" in offers and "epochs" not in offers
     for first, second in _same_choices(table, "batch").values():
@@ -278,7 +286,9 @@ def _same_choices(table: RunTable, kind: str) -> dict[str, tuple[float, float]]:
         ours, theirs = offers["baseline"], offers["idea"]
         same = (ours.values, ours.most) == (theirs.values, theirs.most)
         is_choice = ours.values is None or len(ours.values) > 1
-        positive = all(not isinstance(it, str) and it > 0 for it in (*ours.used, *theirs.used))
+        positive = all(
+            not isinstance(amount, str) and amount > 0 for amount in (*ours.used, *theirs.used)
+        )
         if same and is_choice and positive and ours.used and theirs.used:
             found[key] = fmean(ours.used), fmean(theirs.used)
     return found
@@ -347,5 +357,7 @@ def _per(amount: Amount, length: float) -> Amount:
 
 
 def _listed(offer: Offer) -> str:
-    values = sorted(offer.values or set(offer.used), key=lambda it: (isinstance(it, str), it))
-    return ", ".join(it if isinstance(it, str) else f"{it:g}" for it in values)
+    values = sorted(
+        offer.values or set(offer.used), key=lambda value: (isinstance(value, str), value)
+    )
+    return ", ".join(value if isinstance(value, str) else f"{value:g}" for value in values)

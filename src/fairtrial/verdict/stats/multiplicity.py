@@ -58,4 +58,8 @@ def seeds_for_equal_power(seeds: int, alpha: float, threshold: float) -> int:
         return detectable_effect(pairs**-0.5, pairs - 1, _POWER, level)
 
     fewest = max(seeds, fewest_pairs(threshold) + _SPARE_SEEDS)
-    return next(it for it in count(fewest) if effect(it, threshold) <= effect(seeds, alpha))
+    return next(
+        seed_count
+        for seed_count in count(fewest)
+        if effect(seed_count, threshold) <= effect(seeds, alpha)
+    )

@@ -46,20 +46,20 @@ def matching_lengths(
     increasing `lengths`. One seed gives an estimate, with the interval 0 to infinity.
     """
     known = np.log(np.asarray(lengths, dtype=float))
-    ours, theirs = (_leave_one_out(np.asarray(it, dtype=float)) for it in (baseline, idea))
+    ours, theirs = (_leave_one_out(np.asarray(curves, dtype=float)) for curves in (baseline, idea))
     # Read backwards, a curve that starts by getting worse would match anything.
     start = known[0] - math.log(REACH) * (ours[1, 0] < ours[0, 0])
     tried = np.union1d(np.linspace(start, known[-1] + math.log(REACH), _CANDIDATES), known)
     exponents = [_exponent(known, means) for means in ours.T]
     doubt = _TYPICAL_DOUBT if len(known) == 2 else _EXPONENT_DOUBT
     curves = [
-        np.array([_curve(known, *it, tried) for it in zip(ours.T, shifted, strict=True)])
+        np.array([_curve(known, *pair, tried) for pair in zip(ours.T, shifted, strict=True)])
         for shifted in np.add.outer([0, -doubt, doubt], exponents)
     ]
     matches = []
     for target in theirs:
         found = [_match(tried, curve - target[:, None], alpha) for curve in curves]
-        low, high = min(it.low for it in found), max(it.high for it in found)
+        low, high = min(ratio.low for ratio in found), max(ratio.high for ratio in found)
         # A match that is surely out of reach is still bounded on one side.
         low, high = min(low, math.exp(tried[-1])), max(high, math.exp(tried[0]))
         matches.append(Match(found[0].length, low, high))

@@ -15,10 +15,10 @@ REPOSITORY_VARIABLE, COPY_VARIABLE = "FAIRTRIAL_REPOSITORY", "FAIRTRIAL_COPY"
 class Redirect:
     def __init__(self, repository: str, copy: str) -> None:
         self._repository, self._copy = repository + os.sep, copy + os.sep
-        prefixes = (os.path.realpath(it) + os.sep for it in (sys.prefix, sys.base_prefix))
+        prefixes = (os.path.realpath(prefix) + os.sep for prefix in (sys.prefix, sys.base_prefix))
         self._staying = (
             self._copy,
-            *(it for it in prefixes if not self._repository.startswith(it)),
+            *(prefix for prefix in prefixes if not self._repository.startswith(prefix)),
         )
 
     def moved(self, path: str) -> str:
@@ -33,7 +33,7 @@ class Redirect:
         if path is not None:  # a submodule follows its package
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (it.find_spec(name, None) for it in later if hasattr(it, "find_spec"))
+        specs = (finder.find_spec(name, None) for finder in later if hasattr(finder, "find_spec"))
         if (spec := next(filter(None, specs), None)) is None:
             return None
         if spec.origin is None and spec.submodule_search_locations:  # a namespace package
@@ -57,7 +57,7 @@ class Redirect:
 def _start() -> None:
     import importlib.util  # noqa: F401  (not from inside the finder)
 
-    sys.path[:] = [it for it in sys.path if it != os.path.dirname(__file__)]
+    sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     if COPY_VARIABLE in os.environ:
         redirect = Redirect(os.environ[REPOSITORY_VARIABLE], os.environ[COPY_VARIABLE])
         sys.path[:] = map(redirect.moved, sys.path)

@@ -80,7 +80,7 @@ def _start() -> None:
         log.install()
         log.note(STARTED, os.path.dirname(os.__file__))
     # Load the environment's own sitecustomize, which this one hides.
-    sys.path[:] = [it for it in sys.path if it != os.path.dirname(__file__)]
+    sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     this = sys.modules.pop(__name__)
     try:
         __import__(__name__)
