@@ -11,16 +11,13 @@ NOT_HIDDEN = ("embed", "positions", "first", "head")
 
 
 def muon_and_adamw(params, cfg):
-    lr, decay = cfg["lr"], cfg.get("weight_decay", 0)
-    hidden, outer, vectors = [], [], []
+    hidden, rest = [], []
     for name, param in params.named.items():
-        is_hidden = param.ndim == 2 and not name.startswith(NOT_HIDDEN)
-        (hidden if is_hidden else outer if param.ndim >= 2 else vectors).append(param)
-    groups = [{"params": outer}, {"params": vectors, "weight_decay": 0}]
-    return [
-        torch.optim.Muon(hidden, lr=lr, weight_decay=decay, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(groups, lr=lr, weight_decay=decay, betas=(0.9, 0.95)),
-    ]
+        (hidden if param.ndim == 2 and not name.startswith(NOT_HIDDEN) else rest).append(param)
+    muon = torch.optim.Muon(
+        hidden, cfg["lr"], weight_decay=cfg.get("weight_decay", 0), adjust_lr_fn="match_rms_adamw"
+    )
+    return [muon, ft.build_optimizer(rest, cfg)]
 
 
 trial = ft.Trial(track="language", idea=ft.Arm(optimizer=muon_and_adamw))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fairtrial.core.prediction import Guard, Prediction
     from fairtrial.core.space import choice, integer, linear, log, logit
     from fairtrial.core.trial import Trial
+    from fairtrial.data.recipe import build_optimizer
     from fairtrial.data.splits import Stream
     from fairtrial.data.track import Track
     from fairtrial.experiment.api import run, run_all
@@ -37,6 +38,7 @@ __all__ = [
     "UserCodeError",
     "audit",
     "build_model",
+    "build_optimizer",
     "choice",
     "compare",
     "every",
@@ -67,6 +69,7 @@ _MODULES = {
     "UserCodeError": "core.errors",
     "audit": "imported.reports.audit",
     "build_model": "builtin.models",
+    "build_optimizer": "data.recipe",
     "choice": "core.space",
     "compare": "imported.scores.api",
     "every": "core.arm",

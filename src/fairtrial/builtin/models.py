@@ -23,10 +23,11 @@ class MLP(nn.Module):
         self.first = nn.Linear(math.prod(spec.input_shape), width)
         self.second = nn.Linear(width, width)
         self.head = nn.Linear(width, spec.output_size)
+        self.activation: nn.Module = nn.ReLU()
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.first(x.flatten(1).to(self.first.weight.dtype)).relu()
-        output: Tensor = self.head(self.second(hidden).relu())
+        hidden = self.activation(self.first(x.flatten(1).to(self.first.weight.dtype)))
+        output: Tensor = self.head(self.activation(self.second(hidden)))
         return output
 
 
@@ -48,12 +49,13 @@ class CNN(nn.Module):
             self.second = nn.Conv1d(inner, width, 5, padding=2)
             features = width
         self.head = nn.Linear(features, spec.output_size)
+        self.activation: nn.Module = nn.ReLU()
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.first.weight.dtype)
         if not self.is_image:
             x = as_sequence(x).transpose(1, 2)
-        maps = self.second(self.first(x).relu()).relu()
+        maps = self.activation(self.second(self.activation(self.first(x))))
         output: Tensor = self.head(maps.flatten(1) if self.is_image else maps.amax(2))
         return output
 
@@ -120,23 +122,34 @@ class Transformer(nn.Module):
         return output
 
 
+class CausalAttention(nn.Module):
+    """Takes and returns tensors of shape (batch, heads, tokens, width of a head)."""
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+
+
 class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.heads = width // _HEAD_WIDTH if width % _HEAD_WIDTH == 0 else 1
         self.attention_norm = nn.LayerNorm(width, bias=False)
         self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.on_query: nn.Module = nn.Identity()
+        self.on_key: nn.Module = nn.Identity()
+        self.attention: nn.Module = CausalAttention()
         self.attention_out = nn.Linear(width, width, bias=False)
         self.mlp_norm = nn.LayerNorm(width, bias=False)
         self.mlp_in = nn.Linear(width, 4 * width, bias=False)
+        self.activation: nn.Module = nn.GELU()
         self.mlp_out = nn.Linear(4 * width, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self.heads, -1))
         query, key, value = qkv.permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        attended = self.attention(self.on_query(query), self.on_key(key), value)
         x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
-        output: Tensor = x + self.mlp_out(functional.gelu(self.mlp_in(self.mlp_norm(x))))
+        output: Tensor = x + self.mlp_out(self.activation(self.mlp_in(self.mlp_norm(x))))
         return output
 
 
@@ -195,6 +208,7 @@ def build_model(name: str, spec: Spec, cfg: Cfg | None = None) -> nn.Module:
         name: One of the models that `fairtrial list` names.
         spec: The track's `input_shape` and `output_size`, as an arm's `model` function gets them.
         cfg: The configuration. Its `width`, and for `gpt_tiny` its `depth`, set the model's size.
+            On a standard track, it also has the scales of the initial weights.
 
     Example:
         >>> def with_dropout(spec, cfg):
@@ -214,4 +228,18 @@ def build_model(name: str, spec: Spec, cfg: Cfg | None = None) -> nn.Module:
     for key, size in sizes.items():
         if type(size) is not int or size < 1:
             raise InputError(f"The {key} of {name} must be a positive whole number, got {size!r}.")
-    return build(spec, **sizes)
+    model = build(spec, **sizes)
+    if cfg is not None and "init_scale" in cfg:
+        _scale_initial_weights(model, cfg)
+    return model
+
+
+@torch.no_grad()
+def _scale_initial_weights(model: nn.Module, cfg: Cfg) -> None:
+    for name, param in model.named_parameters():
+        # The GPT's head is its embedding, so its last norm sets the scale of its logits.
+        if name in ("head.weight", "norm.weight"):
+            param.mul_(cfg["head_scale"])
+        elif param.ndim >= 2:
+            is_input = name.startswith(("embed", "positions", "first", "gru.weight_ih"))
+            param.mul_(cfg["embed_scale" if is_input else "init_scale"])

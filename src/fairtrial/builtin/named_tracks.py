@@ -3,11 +3,11 @@
 import inspect
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any
 
-from fairtrial.core.catalogue import builder
+from fairtrial.core.catalogue import STANDARD_TRACKS, builder
 from fairtrial.core.errors import InputError, unknown
 from fairtrial.data.track import Track
 
@@ -16,6 +16,8 @@ from fairtrial.data.track import Track
 class BuiltinTrack(Track):
     options: Mapping[str, Any] = field(default_factory=dict)
     """Those that the user chose."""
+    is_as_built: bool = field(default=False, init=False)
+    """False for a copy made with `dataclasses.replace`, which may differ in anything."""
 
 
 def track(name: str, **options: Any) -> Track:
@@ -37,8 +39,11 @@ def track(name: str, **options: Any) -> Track:
     built = builder("track", name)(**options)
     if not isinstance(built, Track):
         raise InputError(f"The track {name!r} built a {type(built).__name__}, not an ft.Track.")
-    parts: dict[str, Any] = {**vars(built), "name": name, "options": options}
-    return BuiltinTrack(**parts)
+    parts: dict[str, Any] = {each.name: getattr(built, each.name) for each in fields(Track)}
+    parts |= {"name": name, "options": options}
+    named = BuiltinTrack(**parts)
+    object.__setattr__(named, "is_as_built", True)
+    return named
 
 
 def default_options(name: str) -> dict[str, Any]:
@@ -59,3 +64,11 @@ def _check_option(key: str, value: Any, default: object) -> None:
         fits, wanted = isinstance(value, type(default)), f"a {type(default).__name__}"
     if not fits:
         raise InputError(f"The track option {key} must be {wanted}, got {value!r}.")
+
+
+def has_shipped_recipe(track: Track) -> bool:
+    """Whether it is a standard track with the very options for which its recipe was tuned."""
+    if not (isinstance(track, BuiltinTrack) and track.name in STANDARD_TRACKS):
+        return False
+    defaults = default_options(track.name)
+    return track.is_as_built and all(value == defaults[key] for key, value in track.options.items())

@@ -16,10 +16,12 @@ from fairtrial.cli.output import (
     RequireOption,
     command_line,
     enforce,
+    hide_from_git,
     print_one_or_list,
     results_folder,
     stdout_to_stderr,
     stopping_on_interrupt,
+    with_shared_store,
 )
 from fairtrial.core import space
 from fairtrial.core.arm import Arm, Output, Pick
@@ -29,7 +31,6 @@ from fairtrial.core.options import Help, RunOptions
 from fairtrial.core.trial import Trial
 from fairtrial.core.vocabulary import Direction
 
-SHARED_STORE = Path("runs", "store")
 _LOOKS_LIKE_RANGE = re.compile(r"(?:[A-Za-z_-]+:)?-?[\d.]+(?:e-?\d+)?:-?[\d.]+(?:e-?\d+)?")
 
 
@@ -92,7 +93,7 @@ def diff(
 ) -> None:
     """Test one git revision against another, each tuned in its own copy."""
     from fairtrial.experiment.api import run_trials
-    from fairtrial.experiment.files import PAGE, prepare_folder
+    from fairtrial.experiment.files import PAGE
     from fairtrial.experiment.options import CheckedOptions
     from fairtrial.experiment.plan import set_up
     from fairtrial.experiment.revisions.setups import check_revision
@@ -106,10 +107,7 @@ def diff(
     check_revision(trial.baseline)
     for job in set_up(trial, settings).jobs.values():  # before any folder is made
         check_revision(job.arm)
-    if settings.store is None and settings.ledger is None:
-        settings = replace(settings, store=SHARED_STORE)
-        prepare_folder(SHARED_STORE)
-        _hide_from_git(SHARED_STORE)
+    settings = with_shared_store(settings)
 
     command = command_line(context)
     out = None if settings.out is None else Path(settings.out)
@@ -122,7 +120,7 @@ def diff(
             results = run_trials([trial], replace(settings, out=folder), command)
         finally:
             if out is None and len(list(folder.iterdir())) > 1:  # or else the folder is removed
-                _hide_from_git(folder)
+                hide_from_git(folder)
 
     if as_json:
         print_one_or_list([result.to_dict() for result in results])
@@ -176,10 +174,6 @@ def _without(keys: set[str], command: list[str]) -> list[str]:
         elif part.startswith("{") and kept and kept[-1].startswith("-") and "=" not in kept[-1]:
             kept.pop()
     return kept
-
-
-def _hide_from_git(folder: Path) -> None:
-    (folder / ".gitignore").write_text("*\n")
 
 
 _RANGES: dict[str, Callable[..., space.Range]] = {

@@ -8,10 +8,11 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,6 +20,9 @@ from fairtrial.cli.flags import run_flag
 from fairtrial.core.errors import InputError
 from fairtrial.core.termination import Terminated
 from fairtrial.core.vocabulary import Equal, Goal, Outcome
+
+if TYPE_CHECKING:
+    from fairtrial.experiment.options import CheckedOptions
 
 NOT_MET, BAD_INPUT, USER_CODE_FAILED, OUR_FAULT = 1, 2, 3, 4
 INTERRUPTED, TERMINATED = 130, 143
@@ -137,3 +141,18 @@ def _new(name: str) -> Path:
             return folder
         except FileExistsError:
             folder = Path("runs", f"{stem}-{next(attempts)}")
+
+
+def with_shared_store(options: "CheckedOptions") -> "CheckedOptions":
+    """Unless runs have a place already, keep them where later trials find their baseline."""
+    from fairtrial.experiment.files import prepare_folder
+
+    if options.store is not None or options.ledger is not None:
+        return options
+    prepare_folder(store := Path("runs", "store"))
+    hide_from_git(store)
+    return replace(options, store=store)
+
+
+def hide_from_git(folder: Path) -> None:
+    (folder / ".gitignore").write_text("*\n")

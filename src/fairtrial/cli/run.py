@@ -22,8 +22,10 @@ from fairtrial.cli.output import (
     results_folder,
     stdout_to_stderr,
     stopping_on_interrupt,
+    with_shared_store,
 )
 from fairtrial.cli.targets import TableOptions, TrialOptions
+from fairtrial.core.catalogue import STANDARD_TRACKS
 from fairtrial.core.options import RunOptions
 
 _RARELY = 500_000
@@ -75,6 +77,8 @@ def run(
         out = None if settings.out is None else Path(settings.out)
         with results_folder(out, Path(targets[0]).stem, command) as folder:
             settings = replace(settings, out=folder)
+            if out is None and any(map(_is_on_standard_track, trials)):
+                settings = with_shared_store(settings)
             if plan:
                 results = run_planned_suite(plan, settings, command).results
             else:
@@ -170,3 +174,7 @@ def import_what_trains(trials: Iterable["Trial"]) -> None:
         import_module("fairtrial.training.batched.backend")
         torch = import_module("torch")
         torch.optim.SGD([torch.zeros(1)])  # the first optimiser imports for seconds
+
+
+def _is_on_standard_track(trial: "Trial") -> bool:
+    return getattr(trial.track, "name", trial.track) in STANDARD_TRACKS

@@ -122,7 +122,8 @@ class Arm:
         loss: `(run, batch) -> Tensor`, the training loss. The metric stays the track's.
         step: `(run) -> None`, one whole update. It is called until the samples are used up.
         hooks: Functions that run now and then during training, each made with `every`.
-        clip_grad_norm: Before each update, scale the gradients down to this total norm.
+        clip_grad_norm: Before each update, scale the gradients down to this total norm. A
+            string names the key of `cfg` that holds it.
             `math.inf` turns inherited clipping off.
         accumulate: Make each update from this many batches of `cfg["batch"]` examples.
         precision: `"bfloat16"` or `"float16"` runs the forward pass under autocast, and scales
@@ -156,7 +157,7 @@ class Arm:
     loss: Callable[[Any, Any], Any] | None = None
     step: Callable[[Any], object] | None = None
     hooks: Sequence[Every] | None = None
-    clip_grad_norm: float | None = None
+    clip_grad_norm: float | str | None = None
     accumulate: int | None = None
     precision: Precision | None = None
     compile: bool | str | None = None
@@ -187,6 +188,13 @@ class Arm:
         """Whether the arm trains itself, through `train` or `command`."""
         return self.train is not None or self.command is not None
 
+    def max_norm(self, cfg: Mapping[str, Any]) -> float:
+        """The norm to which gradients are clipped under this configuration; infinite for none."""
+        clip = self.clip_grad_norm
+        if isinstance(clip, str) and clip not in cfg:
+            raise InputError(f"clip_grad_norm names the key {clip!r}, which the space lacks.")
+        return (cfg[clip] if isinstance(clip, str) else clip) or math.inf
+
     def but(self, **changes: Any) -> "Arm":
         """Copy this arm, with some parts replaced.
 
@@ -212,7 +220,8 @@ class Arm:
             raise InputError(f'Arm(env=) must be a dict of strings, as {{"A": "1"}}; got {env!r}.')
 
     def _check_recipe(self) -> None:
-        clip, accumulate = self.clip_grad_norm, self.accumulate
+        clip = None if isinstance(self.clip_grad_norm, str) else self.clip_grad_norm
+        accumulate = self.accumulate
         if clip is not None and (
             isinstance(clip, bool) or not (isinstance(clip, Real) and clip > 0)
         ):

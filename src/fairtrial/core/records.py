@@ -82,6 +82,8 @@ class RunRecord:
     """The model, optimiser and schedule that trained, in words; only known on a repeated run."""
     noisy_evaluation: bool = False
     """Asked twice, the trained model predicted two things; only checked on a repeated run."""
+    sees_later_tokens: bool = False
+    """A language model's outputs depend on later inputs; only checked on a repeated run."""
     constant_test: float | None = None
     """The test score of a constant predictor."""
     predicts_constant: bool = False

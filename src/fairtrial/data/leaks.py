@@ -1,9 +1,11 @@
 """Leaks in a track's data: examples that stand in two splits, and inputs that copy the target."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +17,7 @@ from fairtrial.data.text import TextSplit
 
 _MOST_ROWS = 20_000
 _ROWS_AT_ONCE = 256
+_ROWS_FOR_REACH = 32
 # Copies of the target are looked for in inputs the size of a table's row, and not in large images.
 _WIDEST_INPUT = 4096
 _ROWS_FOR_COPIES = 2000
@@ -104,3 +107,37 @@ def _hashes(split: FixedSplit, most: int = _MOST_ROWS) -> Iterator[int]:
         yield from (
             hash(tuple(cell.tobytes() for cell in row)) for row in zip(*arrays, strict=True)
         )
+
+
+def holds_examples_of(array: Tensor | np.ndarray, split: FixedSplit, train: FixedSplit) -> bool:
+    """Whether an array has rows that are inputs of a held-out split, and not training inputs."""
+    sample = _input_rows(split, _ROWS_FOR_REACH)
+    is_numeric = not isinstance(array, np.ndarray) or array.dtype.kind in "biuf"
+    if sample is None or not is_numeric or math.prod(array.shape[1:]) != sample.shape[1]:
+        return False
+    found = _among(sample, array)
+    # Where inputs recur by nature, as categories do, the training set has them too.
+    known = _input_rows(train, _MOST_ROWS) if found.any() else None
+    unseen = ~_among(sample, known) if known is not None else torch.ones_like(found)
+    return bool(2 * (found & unseen).sum() > unseen.sum() > 0)
+
+
+def _input_rows(split: FixedSplit, most: int) -> Tensor | None:
+    if isinstance(split, TextSplit):
+        return None
+    count = min(len(split), most)
+    with globals_seeded(0):
+        parts = tensors_in(split.fetch(torch.arange(count)).x)
+    rows = next((part for part in parts if part.shape[:1] == (count,)), None)
+    return None if rows is None else rows.to_dense().reshape(count, -1).float()
+
+
+def _among(rows: Tensor, array: Tensor | np.ndarray) -> Tensor:
+    known: set[bytes] = set()
+    wanted = [row.tobytes() for row in rows.numpy()]
+    for start in range(0, len(array) if array.ndim else 0, _MOST_ROWS):
+        part = array[start : start + _MOST_ROWS]
+        values = part.detach().cpu().float().numpy() if isinstance(part, Tensor) else part
+        flat = np.asarray(values, np.float32).reshape(len(part), -1)
+        known |= {row.tobytes() for row in flat} & set(wanted)
+    return torch.tensor([row in known for row in wanted])

@@ -1,22 +1,53 @@
-"""The usual training recipe: AdamW with warm-up, linear decay, weight decay and clipping."""
+"""The standard tracks' recipe: AdamW with warm-up, decay and clipping, and its tuned settings."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
 from typing import Any
 
 from torch import Tensor
-from torch.optim import AdamW, Optimizer
+from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from fairtrial.core.arm import Arm
 from fairtrial.core.errors import unknown
 from fairtrial.core.records import Cfg
-from fairtrial.core.space import Space, log
+from fairtrial.core.space import Range, Space, log, logit
 
-BETAS = (0.9, 0.95)
-_RANGES = {"weight_decay": log(0.05, 0.2), "warmup": log(0.05, 0.2, max=0.9)}
+SETTINGS = (
+    *("lr", "beta1", "beta2", "eps", "weight_decay"),
+    *("warmup", "decay_power", "lr_floor", "clip"),
+    *("init_scale", "embed_scale", "head_scale"),
+)
+SHARES = ("beta1", "beta2", "warmup", "lr_floor")
+"""The settings that lie between 0 and 1."""
 
 
-def decay_groups(params: Sequence[Tensor], weight_decay: float) -> list[dict[str, Any]]:
+def build_optimizer(params: Iterable[Tensor], cfg: Cfg) -> Optimizer:
+    """Build the built-in tracks' own optimiser, for an idea that wraps it or keeps it for a part.
+
+    On a standard track that is AdamW, which decays matrices alone. Elsewhere it is plain Adam.
+
+    Args:
+        params: The parameters that it updates.
+        cfg: The configuration, as an arm's `optimizer` function gets it.
+
+    Example:
+        >>> def centralised(params, cfg):
+        ...     optimizer = ft.build_optimizer(params, cfg)
+        ...     optimizer.register_step_pre_hook(lambda *_: print("about to step"))
+        ...     return optimizer
+        >>> idea = ft.Arm(optimizer=centralised)
+    """
+    if "beta1" not in cfg:
+        return Adam(params, lr=cfg["lr"], weight_decay=cfg.get("weight_decay", 0.0))
+    # Not fused: that kernel misreads a gradient that is not contiguous.
+    groups = decay_groups(list(params), cfg["weight_decay"])
+    return AdamW(groups, lr=cfg["lr"], betas=(cfg["beta1"], cfg["beta2"]), eps=cfg["eps"])
+
+
+def decay_groups(params: list[Tensor], weight_decay: float) -> list[dict[str, Any]]:
     """Parameter groups in which matrices decay, and biases and normalisation gains do not."""
     return [
         {"params": [param for param in params if param.ndim >= 2], "weight_decay": weight_decay},
@@ -24,32 +55,48 @@ def decay_groups(params: Sequence[Tensor], weight_decay: float) -> list[dict[str
     ]
 
 
-def adamw(params: Sequence[Tensor], cfg: Cfg) -> Optimizer:
-    return AdamW(decay_groups(params, cfg["weight_decay"]), lr=cfg["lr"], betas=BETAS, fused=True)
-
-
-def warmup_then_linear_decay(optimizer: Optimizer, cfg: Cfg, total_steps: int) -> LambdaLR:
-    """`cfg["warmup"]` is the share of training over which the learning rate rises."""
+def warmup_then_decay(optimizer: Optimizer, cfg: Cfg, total_steps: int) -> LambdaLR:
+    """The rate rises for the share `warmup` of training, and then falls to the share `lr_floor`."""
     warmup = max(1, round(cfg["warmup"] * total_steps))
-    decay = max(1, total_steps - warmup)
-    return LambdaLR(optimizer, lambda step: min((step + 1) / warmup, (total_steps - step) / decay))
+    power, floor = cfg["decay_power"], cfg["lr_floor"]
+
+    def factor(step: int) -> float:
+        if step < warmup:
+            return (step + 1) / warmup
+        left = max(0, total_steps - step) / max(1, total_steps - warmup)
+        return float(floor + (1 - floor) * left**power)
+
+    return LambdaLR(optimizer, factor)
 
 
-def also_tuned(names: str) -> Space:
-    """The ranges that a track's `tune` option adds: `"all"`, or names with commas between them.
+@cache
+def tuned_recipes() -> dict[str, Any]:
+    """For each standard track, what `benchmarks/tune_recipe.py` found."""
+    return dict(json.loads(files("fairtrial.data").joinpath("recipes.json").read_bytes()))
 
-    Each is centred on the recipe's value. The learning rate is always tuned.
-    """
+
+def recipe(track: str) -> Arm:
+    cfg = tuned_recipes()[track]["cfg"]
+    return Arm(
+        optimizer=build_optimizer,
+        scheduler=warmup_then_decay,
+        clip_grad_norm="clip",
+        space={**cfg, "lr": range_around("lr", cfg["lr"])},
+    )
+
+
+def range_around(key: str, value: float) -> Range:
+    """A step each way from the value."""
+    if key not in SHARES:
+        return log(value / 2, value * 2)
+    return logit(value / (2 - value), 2 * value / (1 + value))
+
+
+def also_tuned(track: str, names: str) -> Space:
+    """The ranges that a track's `tune` option adds: `"all"`, or names with commas between them."""
     wanted = [name.strip() for name in str(names).split(",")]
     for name in wanted:
-        if name not in (known := ["lr", *_RANGES, "all"]):
-            raise unknown("hyperparameter to tune", name, known)
-    return {name: values for name, values in _RANGES.items() if {name, "all"} & set(wanted)}
-
-
-ADAMW = Arm(
-    optimizer=adamw,
-    scheduler=warmup_then_linear_decay,
-    clip_grad_norm=1.0,
-    space={"weight_decay": 0.1, "warmup": 0.1},
-)
+        if name not in (*SETTINGS, "all"):
+            raise unknown("hyperparameter to tune", name, [*SETTINGS, "all"])
+    cfg = tuned_recipes()[track]["cfg"]
+    return {key: range_around(key, cfg[key]) for key in cfg if {key, "all"} & set(wanted)}

@@ -12,7 +12,7 @@ from fairtrial.core.space import Space, log
 from fairtrial.core.vocabulary import Direction, Task, Tuning, require_one_of
 from fairtrial.data import resplit
 from fairtrial.data.metrics import LOSSES, METRICS
-from fairtrial.data.recipe import ADAMW
+from fairtrial.data.recipe import recipe as standard_recipe
 from fairtrial.data.text import VOCABULARY, Corpus, read_documents
 
 MetricLike = str | Callable[[Any, Any], Any]
@@ -370,13 +370,13 @@ class Track:
 
 def language_track(corpus: Corpus, sizes: Mapping[str, int], **options: Any) -> Track:
     """The track of `Track.from_text`, for a text that has been read."""
-    space = {"lr": log(0.003, 0.012), **sizes, **(options.pop("space", None) or {})}
+    space = {**sizes, **(options.pop("space", None) or {})}
     defaults: dict[str, Any] = {
         "domain": "language",
         "loss": "cross_entropy",
         "metric": "bits_per_byte",
         "model": "gpt_tiny",
-        "recipe": ADAMW,
+        "recipe": standard_recipe("language"),
         "output_size": VOCABULARY,
         "resplits": True,
         "tuning": "adaptive",

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from fairtrial.core.arm import Output
-from fairtrial.core.catalogue import TRACKS
+from fairtrial.core.catalogue import STANDARD_TRACKS, TRACKS
 from fairtrial.core.records import RunRecord, mean_logged, mean_of
 from fairtrial.core.space import fixed_values, number_in, tuned_keys
 from fairtrial.core.vocabulary import BOTH, Direction, Side, loss_sign
 from fairtrial.experiment.ablations import judge_ablations
 from fairtrial.experiment.evidence import Evidence
-from fairtrial.experiment.plan import Setup
+from fairtrial.experiment.plan import STANDARD_RECIPE, Setup
 from fairtrial.experiment.quote import quote
 from fairtrial.result.bench_report import (
     AblationReport,
@@ -85,6 +85,7 @@ def bench_report(evidence: Evidence, *, win: bool) -> BenchReport:
         replication=table.replication,
         reference=table.reference,
         custom_track=custom,
+        track_version=_track_version(setup),
         track_choice=setup.trial.track_choice,
         recipes={
             side: dict(evidence.timed[side].recipe) for side in BOTH if side in evidence.timed
@@ -134,6 +135,7 @@ def _notes(evidence: Evidence) -> ProtocolNotes:
         protocol=setup.protocol,
         tuning=table.tuning or "none",
         baseline_tuned=table.baseline.declared_tuned,
+        recipe=_recipe_note(setup),
         goal=criteria.goal,
         equal=criteria.equal,
         selection="test" if setup.protocol == "v1" else "validation",
@@ -163,6 +165,27 @@ def _notes(evidence: Evidence) -> ProtocolNotes:
         resplit_ci=_resplit_ci(setup, seeds, evidence.judgement.comparison),
         unseen_failure_rate=unseen_failure_rate(len(seeds)),
     )
+
+
+def _recipe_note(setup: Setup) -> Literal["shipped", "changed"] | None:
+    if STANDARD_RECIPE in setup.jobs:
+        return "changed"
+    return "shipped" if setup.recipe == "tuned" else None
+
+
+def _track_version(setup: Setup) -> str | None:
+    """A standard track's version, with a hash of the examples that seed 0 validates on."""
+    if setup.track is None or setup.recipe is None or setup.track.name not in STANDARD_TRACKS:
+        return None
+    import torch
+
+    from fairtrial.data.problem import problem_for
+    from fairtrial.data.recipe import tuned_recipes
+    from fairtrial.training.loop.evaluation import digest_of
+
+    val = problem_for(setup.track, 0).val
+    digest = digest_of(val.fetch(torch.arange(len(val))))
+    return f"{tuned_recipes()[setup.track.name]['version']}+{digest[:12]}"
 
 
 def _ablations(evidence: Evidence) -> dict[str, AblationReport]:

@@ -32,7 +32,13 @@ from fairtrial.verdict.table import ArmRuns, RunTable
 # The runs that a grid search typically has ready to batch together.
 _FULL_PACK = 16
 # Findings that are limits or hints, and no mistakes.
-_NO_MISTAKES = ("fixed_test_set", "no_off_switch", "unused_setting", "unverified_mechanism")
+_NO_MISTAKES = (
+    "fixed_test_set",
+    "own_track",
+    "no_off_switch",
+    "unused_setting",
+    "unverified_mechanism",
+)
 
 
 def dry_run(trial: Trial, options: CheckedOptions, seconds_a_run: float | None = None) -> DryRun:

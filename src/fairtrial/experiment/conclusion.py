@@ -24,6 +24,7 @@ from fairtrial.training.numerics import hardware
 from fairtrial.verdict import v1
 
 _NOT_TUNED = ("untuned_baseline", "grid_edge", "sampled_grid", "budget_spent")
+_CHANGED_RECIPE = " The baseline is not the track's standard recipe."
 _PENALTIES = {"invalid": 9, "blocks": 3, "warning": 1}
 
 
@@ -41,14 +42,14 @@ def conclude(evidence: Evidence, how_to_run: str) -> Result:
     v1_keys = v1.keys(judgement, setup.protocol, confirmed)
     report = bench_report(evidence, win=v1_keys["worked"])
     notes = report.protocol_notes
-    is_tuned = notes.selection == "validation" and notes.tuning != "none"
+    is_tuned = notes.selection == "validation" and (notes.tuning != "none" or notes.baseline_tuned)
     is_tuned &= not any(finding.code in _NOT_TUNED for finding in judgement.findings)
     is_single = setup.change and table.baseline.records[0].single_score
     verdict = verdict_sentence(
         judgement,
         metric=report.metric if is_single else f"test {report.metric}",
         baseline="the tuned baseline" if is_tuned else "the baseline",
-        tuning=what_was_tuned(notes),
+        tuning=what_was_tuned(notes) + (_CHANGED_RECIPE if notes.recipe == "changed" else ""),
     )
     return Result(
         name=idea_name(setup.trial.idea),

@@ -69,7 +69,9 @@ class Controls:
 
     @property
     def found_a_mistake(self) -> bool:
-        return self._is_idle or any(map(differ, self._off))
+        leaks = any(record.sees_later_tokens for record in self.first.values())
+        leaks = leaks and "data_leak" not in self._runs.setup.criteria.allow
+        return leaks or self._is_idle or any(map(differ, self._off))
 
     # Before the search
 
@@ -237,6 +239,7 @@ class Controls:
                 space=self._runs.setup.spaces[side],
                 cfg=record.cfg,
                 unread=self.first[side].unread,
+                repeats=[self.first[side]],
             )
             for side, record in zip(BOTH, records, strict=True)
         }
@@ -267,6 +270,7 @@ class Controls:
             lacks_off_switch=setup.trial.idea.off is None and setup.change is None,
             switched_off=self._off,
             switched_on=self._on,
+            optional_keys=setup.recipe_keys,
             is_same_code=setup.is_same_code,
             protected_changes=[file.path for file in changed if file.protected],
             guards=setup.trial.guards,

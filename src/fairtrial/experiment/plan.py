@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from fairtrial.core.arm import LOOP_PARTS, Arm, Output, inherit
 from fairtrial.core.checkout import WORKING_TREE
@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from fairtrial.data.track import Track
     from fairtrial.experiment.revisions.copies import Copies
 
+STANDARD_RECIPE = "standard recipe"
+"""The role of the track's own baseline, in a trial that changes it."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
@@ -50,6 +53,8 @@ class Setup:
     confirm: bool
     is_attempt: bool
     """A ledger fixes its seeds, so it cannot be given more."""
+    recipe: Literal["tuned", "untuned"] | None = None
+    """On a track with the standard recipe: whether that was tuned for these sizes and data."""
     untuned: Mapping[str, Space] = field(default_factory=dict)
     """By role: inherited ranges that the arm never reads, each fixed at its centre."""
     fallback: str | None = None
@@ -77,6 +82,14 @@ class Setup:
         if self.equal_compute:
             keys.add(self.jobs["baseline"].length_key)
         return {key for key in space if key in keys}
+
+    @property
+    def recipe_keys(self) -> set[str]:
+        """The fixed keys that come from the standard recipe alone."""
+        if not (self.recipe and self.track and self.track.recipe):
+            return set()
+        named = {key for arm in self.trial.arms.values() for key in arm.space or {}}
+        return {*(self.track.recipe.space or {})} - named - {*tuned_keys(self.spaces["baseline"])}
 
     @property
     def own_tuned_keys(self) -> set[str]:
@@ -139,6 +152,15 @@ def set_up(trial: Trial, options: CheckedOptions, trials: int = 1) -> Setup:
         equal=options.equal,
         allow=sorted({*trial.allow, *options.allow}),
     )
+    recipe, standard = _standard_recipe(trial, track, options)
+    allowance = 0.0
+    if standard:
+        arms[STANDARD_RECIPE] = standard
+    elif recipe == "tuned" and track:
+        from fairtrial.data.recipe import tuned_recipes
+
+        options = replace(options, baseline_tuned=True)
+        allowance = tuned_recipes()[track.name]["allowance"]
     name = _strategy_name(options, track, arms)
     strategy = STRATEGIES[name](
         name=name,
@@ -148,6 +170,7 @@ def set_up(trial: Trial, options: CheckedOptions, trials: int = 1) -> Setup:
         first_seed=int(options.first_seed),
         all_seeds=options.all_seeds,
         baseline_tuned=options.baseline_tuned,
+        baseline_allowance=allowance,
         has_budget=options.budget is not None,
     )
     budget = Budget() if options.budget is None else Budget.parse(options.budget)
@@ -181,7 +204,28 @@ def set_up(trial: Trial, options: CheckedOptions, trials: int = 1) -> Setup:
         equal_compute=options.equal_compute,
         confirm=options.confirm,
         is_attempt=options.ledger is not None,
+        recipe=recipe,
     )
+
+
+def _standard_recipe(
+    trial: Trial, track: "Track | None", options: CheckedOptions
+) -> tuple[Literal["tuned", "untuned"] | None, Arm | None]:
+    """Whether the recipe is tuned here, and the track's own baseline if the trial changes it."""
+    if track is None or track.recipe is None or options.protocol == "v1":
+        return None, None
+    from fairtrial.builtin.named_tracks import has_shipped_recipe
+    from fairtrial.data.recipe import SETTINGS, build_optimizer
+
+    if track.recipe.optimizer is not build_optimizer:
+        return None, None
+    standard, own = track.default_arm(), trial.baseline.space or {}
+    sizes = {key: own[key] for key in own.keys() & (standard.space or {}).keys() - {*SETTINGS}}
+    is_changed = own.keys() & {*SETTINGS} or any(getattr(trial.baseline, p) for p in LOOP_PARTS)
+    recipe: Literal["tuned", "untuned"] = "untuned"
+    if has_shipped_recipe(track) and not (sizes or options.equal_compute):
+        recipe = "tuned"
+    return recipe, inherit(Arm(space=sizes or None), standard) if is_changed else None
 
 
 def _strategy_name(options: CheckedOptions, track: "Track | None", arms: Mapping[str, Arm]) -> str:

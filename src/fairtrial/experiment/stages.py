@@ -19,6 +19,7 @@ from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.mechanism import with_mechanism
 from fairtrial.experiment.plan import Setup
 from fairtrial.experiment.quote import fitted_to, plan_sentence
+from fairtrial.experiment.recipe_checks import with_recipe_checks
 from fairtrial.experiment.runner import Runner
 from fairtrial.experiment.trial_runs import TrialRuns
 from fairtrial.result.bench_report import Reference, Replication
@@ -56,6 +57,7 @@ def gather(setup: Setup, runner: Runner) -> Evidence:
         # Holm's correction may yet relax the threshold, so whatever could win gets the controls.
         table = controls.after_search(assess(judgement.table, setup.criteria))
         evidence = Evidence(runs=runs, strategy=strategy, table=table, timed=controls.timed)
+        evidence = with_recipe_checks(evidence)
         progress.stage("Mechanism")
         return with_ablations(with_mechanism(with_reference(evidence)))
 

@@ -134,6 +134,8 @@ def what_was_tuned(notes: ProtocolNotes) -> str:
     baseline, idea = (", ".join(notes.tuned[side]) for side in BOTH)
     if notes.baseline_tuned:
         theirs = f"was tuned over {idea}" if idea else "ran as configured"
+        if notes.recipe == "shipped":
+            return f"The baseline is the track's tuned recipe, and the idea {theirs}."
         return f"You declared the baseline tuned, and the idea {theirs}."
     if baseline == idea:
         return f"Both arms were tuned over {idea}." if idea else _AS_CONFIGURED

@@ -186,6 +186,8 @@ class ProtocolNotes(Record):
     protocol: ProtocolName
     tuning: str
     """`per-seed`, `adaptive`, `fixed-grid` under protocol v1, or `none` with nothing to tune."""
+    recipe: Literal["shipped", "changed"] | None = None
+    """The baseline is a standard track's tuned recipe, or the trial has changed that recipe."""
     baseline_tuned: bool = False
     """The user declared the baseline tuned, so it ran as configured."""
     goal: Goal = "better"
@@ -257,6 +259,8 @@ class BenchReport(Record):
     reference: Reference | None = None
     """Null where no classical model applies cheaply."""
     custom_track: CustomTrack | None
+    track_version: str | None = None
+    """A standard track's version and a hash of its data. Scores compare only where it is equal."""
     track_choice: str | None
     recipes: dict[Side, dict[str, str]] = Field(default_factory=dict)
     """Each arm's model, optimiser, schedule and so on, as seen in one of its runs."""

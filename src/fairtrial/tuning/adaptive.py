@@ -263,6 +263,8 @@ class _Trial:
             return lead.seeds >= fewest_pairs(self._strategy.criteria.alpha)
         if self._arms[lead.behind].best.fixed_allowance(lead.deviation) > abs(lead.size):
             return True
+        if self._strategy.baseline_tuned and lead.size > 0:
+            lead = lead._replace(size=lead.size - self._strategy.baseline_allowance)
         provable = lead.deviation * min(1, _PROVABLE / math.sqrt(most_seeds))
         if lead.margin - abs(lead.size) + lead.error > provable and lead.margin:
             return False

@@ -58,6 +58,8 @@ class Strategy(ABC):
     first_seed: int = 0
     all_seeds: bool = False
     baseline_tuned: bool = False
+    baseline_allowance: float = 0.0
+    """What more tuning could gain a baseline that was tuned before."""
     has_budget: bool = False
     """The user set the trainer's limit, which replaces the strategy's own."""
 
@@ -109,6 +111,9 @@ def tune_and_compare(
     declared = {"baseline": strategy.baseline_tuned, "idea": False}
     for table in strategy.looks(strategy.searched(spaces), trainer):
         table = replace(table.with_arms(declared_tuned=declared), guards=guards)
+        if strategy.baseline_tuned:
+            known = max(strategy.baseline_allowance, table.baseline.allowance)
+            table = table.with_arms(allowance={"baseline": known, "idea": table.idea.allowance})
         judgement = assess(table, strategy.criteria)
         if judgement.is_settled:
             break

@@ -54,6 +54,7 @@ CODES = {
     "no_off_switch": Code("warning"),
     "nondeterministic": Code("warning"),
     "outlier_seeds": Code("warning"),
+    "own_track": Code("warning"),
     "too_few_seeds": Code("warning"),
     "tuning_not_covered": Code("warning"),
     "unverified_mechanism": Code("warning"),

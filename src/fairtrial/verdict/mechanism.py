@@ -1,6 +1,7 @@
 """Tests the predictions that an idea's claimed mechanism makes."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 
 import numpy as np
 
@@ -44,6 +45,7 @@ def judge_prediction(
         if np.isfinite(observed) and np.isfinite(control_value):
             p_value = _separation(values["idea"], values[control])
     objection = _objection(prediction, observed, control_value, spoiled)
+    objection = objection or _reads_back_a_setting(prediction, records, values)
     is_open = objection is None and p_value is not None and seeds < fewest_pairs(alpha)
     objection = objection or _not_told_apart(p_value, seeds, alpha)
     return PredictionReport(
@@ -92,6 +94,20 @@ def _objection(
         return "there is no control"
     if prediction.is_met_by(control_value):
         return "the control meets the threshold too"
+    return None
+
+
+def _reads_back_a_setting(
+    prediction: Prediction, records: Mapping[str, Sequence[RunRecord]], values: Mapping[str, Floats]
+) -> str | None:
+    """A value that equals a setting in every run of every arm was configured, and not measured."""
+    for key in records["idea"][0].cfg:
+        if all(
+            isinstance(setting := record.cfg.get(key, 0), Real) and value == setting
+            for role in values
+            for record, value in zip(records[role], values[role], strict=True)
+        ):
+            return f"{prediction.key!r} only reads back the setting {key!r}"
     return None
 
 

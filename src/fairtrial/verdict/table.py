@@ -5,7 +5,7 @@ where the fields that it reads are empty.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 from fairtrial.core.prediction import Guard, Prediction
 from fairtrial.core.records import Cfg, RunRecord
 from fairtrial.core.space import Space
+from fairtrial.core.vocabulary import Side
 from fairtrial.result.bench_report import Reference, Replication
 from fairtrial.result.comparison import Finding
 from fairtrial.verdict.stats.permutation import Floats
@@ -103,6 +104,9 @@ class DataDescription:
     """The input columns that give the target away."""
     fixed_test_size: int | None = None
     """The number of test examples, if every seed has the same ones."""
+    reached_split: str | None = None
+    """A held-out split whose examples the idea's own code can reach."""
+    is_written_beside_idea: bool = False
 
 
 class MatchedRuns(NamedTuple):
@@ -110,6 +114,15 @@ class MatchedRuns(NamedTuple):
 
     baseline: Sequence[RunRecord]
     idea: Sequence[RunRecord]
+
+
+class Rematch(NamedTuple):
+    """The comparison again, on the same seeds, which `winner` must win too."""
+
+    winner: Side
+    settings: Cfg | None
+    """What a probe of the loser's recipe found. None where the standard recipe took its place."""
+    scores: Mapping[str, Floats]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,6 +205,8 @@ class RunTable:
     lacks_off_switch: bool = False
     switched_off: Sequence[MatchedRuns] = ()
     switched_on: Sequence[MatchedRuns] = ()
+    optional_keys: Collection[str] = ()
+    """The recipe's fixed settings, which a model or an optimiser of the user's need not read."""
     is_same_code: bool = False
     """The idea names no change, so identical scores are expected."""
     protected_changes: Sequence[str] = ()
@@ -199,6 +214,9 @@ class RunTable:
     predictions: Sequence[Prediction] = ()
     reference: Reference | None = None
     replication: Replication | None = None
+    rematches: Sequence[Rematch] = ()
+    unprobed: Side | None = None
+    """The loser, if the budget ended before its recipe was probed."""
     unfinished: Sequence[str] = ()
     """The checks of a win that the budget left undone."""
     unexplained: Sequence[str] = ()

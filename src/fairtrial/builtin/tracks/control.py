@@ -10,8 +10,7 @@ import numpy as np
 
 from fairtrial.builtin.tracks.dynamics import integrate
 from fairtrial.core.seeding import stream
-from fairtrial.core.space import log
-from fairtrial.data.recipe import ADAMW, also_tuned
+from fairtrial.data.recipe import also_tuned, recipe
 from fairtrial.data.track import Track
 
 GRAVITY = 9.81
@@ -51,10 +50,10 @@ def build(
             name: examples(stream(seed, "data", name), n) for name, n in sizes.items()
         },
         model="rnn_small",
-        recipe=ADAMW,
+        recipe=recipe("control"),
         steps=steps,
         tuning="adaptive",
-        space={"lr": log(0.02, 0.08), "width": width, "batch": batch, **also_tuned(tune)},
+        space={"width": width, "batch": batch, **also_tuned("control", tune)},
     )
 
 

@@ -6,8 +6,7 @@ import torch
 
 from fairtrial.builtin import fashion_mnist
 from fairtrial.core.errors import InputError
-from fairtrial.core.space import log
-from fairtrial.data.recipe import ADAMW, also_tuned
+from fairtrial.data.recipe import also_tuned, recipe
 from fairtrial.data.resplit import cut
 from fairtrial.data.splits import TensorSplit
 from fairtrial.data.track import Track
@@ -27,7 +26,7 @@ def build(
     data: str = "",
     tune: str = "lr",
 ) -> Track:
-    space = {"lr": log(0.006, 0.024), "width": width, "batch": batch, **also_tuned(tune)}
+    space = {"width": width, "batch": batch, **also_tuned("images", tune)}
     images, labels = fashion_mnist.read(*fashion_mnist.locate(data))
     sizes = (n_train, n_val, n_test)
     if sum(sizes) > len(labels):
@@ -43,7 +42,7 @@ def build(
         data=partial(_splits, pool, sizes),
         loss="cross_entropy",
         model="cnn_batchnorm",
-        recipe=ADAMW,
+        recipe=recipe("images"),
         output_size=fashion_mnist.CLASSES,
         steps=steps,
         tuning="adaptive",

@@ -30,7 +30,7 @@ def build(
     text: str = "",
     tune: str = "lr",
 ) -> Track:
-    space = also_tuned(tune) or None
+    space = also_tuned("language", tune) or None
     sizes = {"width": width, "depth": depth, "batch": batch}
     windows = {"context": context, "n_val": n_val, "n_test": n_test}
     if text:

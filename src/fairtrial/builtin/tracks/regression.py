@@ -6,8 +6,7 @@ import numpy as np
 
 from fairtrial.builtin.tracks.tabular import friedman
 from fairtrial.core.seeding import stream
-from fairtrial.core.space import log
-from fairtrial.data.recipe import ADAMW, also_tuned
+from fairtrial.data.recipe import also_tuned, recipe
 from fairtrial.data.track import Track
 
 
@@ -33,8 +32,8 @@ def build(
         data=lambda seed: {
             name: examples(stream(seed, "data", name), n) for name, n in sizes.items()
         },
-        recipe=ADAMW,
+        recipe=recipe("regression"),
         steps=steps,
-        space={"lr": log(0.02, 0.08), "width": width, "batch": batch, **also_tuned(tune)},
+        space={"width": width, "batch": batch, **also_tuned("regression", tune)},
         standardize_targets=True,
     )

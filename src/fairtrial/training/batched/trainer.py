@@ -71,7 +71,9 @@ class BatchedTrainer:
         self._passes = Passes(job, runs, self._stack, self._slots, self._noise)
         self._batches = stacked_batches(self.trainings, self._slots)
         self._curves: list[list[float]] = []
-        self._max_norm = job.arm.clip_grad_norm or math.inf
+        self._max_norm, *other_norms = {job.arm.max_norm(run.cfg) for run in runs}
+        if other_norms:
+            raise Unbatchable("its runs are clipped to different norms")
         self._dead: set[int] = set()
         self._divergence = [DivergenceWatch(training) for training in self.trainings]
         self._hook_calls = 0

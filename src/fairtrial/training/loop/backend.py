@@ -11,6 +11,8 @@ from fairtrial.training.loop.checkpoints import run_with_checkpoints
 from fairtrial.training.loop.trainer import Loop
 from fairtrial.training.numerics import hardware
 
+# Raise it with any change to the record of a run on a track, to retire those that are stored.
+_LOOP_VERSION = 2
 # These reach a run through its configuration or its data, or not at all.
 _NOT_TRACK_CODE = (
     "name",
@@ -21,6 +23,7 @@ _NOT_TRACK_CODE = (
     "recipe",
     "data",
     "options",
+    "is_as_built",
     "resplits",
 )
 
@@ -60,7 +63,7 @@ class TrackBackend(Backend):
         job = self._job
         # A batched loss gets these hyperparameters as tensors, which round differently.
         as_tensors = sorted(continuous_ranges(job.arm.space))
-        return [job.device, hardware(job.device), job.engine, as_tensors]
+        return [_LOOP_VERSION, job.device, hardware(job.device), job.engine, as_tensors]
 
 
 def train_on_loop(job: Job, request: RunRequest) -> RunRecord:

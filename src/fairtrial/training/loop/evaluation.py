@@ -9,15 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.overrides import TorchFunctionMode
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.prediction import Probe
 from fairtrial.core.seeding import globals_restored, globals_seeded
 from fairtrial.core.watched_cfg import copy_of
-from fairtrial.data.batches import to_device
+from fairtrial.data.batches import tensors_in, to_device
 from fairtrial.data.objective import Predicted, per_target
 from fairtrial.data.problem import Problem
 from fairtrial.data.splits import FixedSplit, Split
+from fairtrial.data.text import TextSplit
 from fairtrial.training.loop.optimizers import Several, set_mode
 from fairtrial.training.loop.run import Run
 
@@ -166,3 +168,37 @@ def _copy_optimizer(optimizer: Optimizer, memo: dict[int, Any]) -> Optimizer:
     attributes = {key: value for key, value in vars(optimizer).items() if key != "step"}
     vars(twin).update(copy.deepcopy(attributes, memo))
     return twin
+
+
+@torch.no_grad()
+def sees_later_tokens(run: Run, problem: Problem) -> bool:
+    """Whether changing the end of a text changes what a language model predicts for its start."""
+    if not isinstance(problem.val, TextSplit):
+        return False
+    tokens = problem.val.fetch(torch.arange(min(4, len(problem.val)))).x.to(run.device)
+    length = tokens.shape[1]
+    for start in {length // 2, length - 1} - {0}:
+        changed = torch.cat([tokens[:, :start], tokens[:, start:] ^ 1], dim=1)
+        before, after = (run.forward(each)[:, :start].float() for each in (tokens, changed))
+        # Not bit for bit, since experts may be given batches of other sizes.
+        if (before - after).abs().max() > 1e-4 * before.abs().max():
+            return True
+    return False
+
+
+class _UsedParameters(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: set[nn.Parameter] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tensors = tensors_in((args, kwargs))
+        self.found.update(tensor for tensor in tensors if isinstance(tensor, nn.Parameter))
+        return func(*args, **(kwargs or {}))
+
+
+def parameters_in_prediction(run: Run, problem: Problem) -> set[nn.Parameter]:
+    used = _UsedParameters()
+    with globals_restored(), used:
+        next(predictions(run, problem, problem.val))
+    return used.found

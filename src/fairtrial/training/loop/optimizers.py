@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
 from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
@@ -11,6 +10,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from fairtrial.core.arm import Arm
 from fairtrial.core.errors import InputError
 from fairtrial.core.records import Cfg
+from fairtrial.data.recipe import build_optimizer
 
 
 class Params(list[nn.Parameter]):
@@ -38,7 +38,7 @@ class Several(list[Optimizer]):
 
 
 def build_optimizers(arm: Arm, params: Params, cfg: Cfg) -> list[Optimizer]:
-    built = (arm.optimizer or _adam)(params, cfg)
+    built = (arm.optimizer or build_optimizer)(params, cfg)
     optimizers = list(built) if isinstance(built, list | tuple) else [built]
     if not optimizers or not all(hasattr(each, "param_groups") for each in optimizers):
         raise InputError(
@@ -82,7 +82,3 @@ def takes_step_hooks(optimizer: Any) -> bool:
     except AttributeError:
         return False
     return True
-
-
-def _adam(params: Params, cfg: Cfg) -> Optimizer:
-    return torch.optim.Adam(params, lr=cfg["lr"], weight_decay=cfg.get("weight_decay", 0.0))

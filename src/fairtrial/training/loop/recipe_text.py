@@ -25,13 +25,13 @@ class RecipeText:
 
     def parts(self) -> dict[str, str]:
         arm = self._training.job.arm
-        clips = arm.clip_grad_norm not in (None, float("inf"))
+        max_norm = arm.max_norm(self._training.run.cfg)
         parts = {
             "model": self._model_text(),
             "optimizer": self._optimizer,
             "schedule": self._schedule_text(),
             "loss": _name(arm.loss or self._training.track.loss),
-            "clipping": clips and f"gradient norm {arm.clip_grad_norm:g}",
+            "clipping": max_norm < float("inf") and f"gradient norm {max_norm:g}",
             "accumulation": (arm.accumulate or 1) > 1 and f"{arm.accumulate} batches",
             "precision": arm.precision,
             "step": arm.step and _name(arm.step),

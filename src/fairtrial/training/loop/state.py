@@ -1,6 +1,7 @@
 """One run's model, optimisers and scores. The loop and the batched engine both build on it."""
 
 import math
+from collections.abc import Iterable
 from typing import Literal
 
 from torch import nn
@@ -21,9 +22,11 @@ from fairtrial.training.loop.clock import Clock
 from fairtrial.training.loop.evaluation import (
     OutputSummary,
     digest_of,
+    parameters_in_prediction,
     paused_for_evaluation,
     predictions,
     run_probe,
+    sees_later_tokens,
 )
 from fairtrial.training.loop.meters import GradientMeter
 from fairtrial.training.loop.optimizers import (
@@ -50,6 +53,7 @@ class Training:
         if isinstance(job.track.loss, nn.Module):  # which may hold class weights
             job.track.loss.to(job.device)
         self.params = _claim(Params(self.model))
+        self._frozen = {_summary(p) for p in self._frozen_of(self.model.parameters())}
         self.run = Run(
             model=self.model,
             spec=self.problem.spec,
@@ -143,7 +147,7 @@ class Training:
             on_test = score(problem.objective, metrics, predictions(run, problem, problem.test))
         val, test = on_val[self.track.metric_name], on_test[self.track.metric_name]
         is_finite, noisy = math.isfinite(val), False
-        if is_finite and self.request.repeat:
+        if is_checked := is_finite and bool(self.request.repeat):
             again = predictions(run, problem, problem.val)
             noisy = digest_of(batch.outputs for batch in again) != outputs.digest
         clock, curve = self.clock, self.curve
@@ -162,13 +166,34 @@ class Training:
             constant_test=problem.constant_test,
             predicts_constant=is_finite and outputs.is_constant(problem),
             noisy_evaluation=noisy,
+            sees_later_tokens=is_checked and not noisy and sees_later_tokens(run, problem),
             updates=updates,
-            parameters=sum(param.numel() for param in self.params),
+            parameters=self._parameter_count(is_finite),
             samples=clock.for_whole_run(clock.consumed + run._side_samples, clock.consumed),
             gradient_evaluations=gradient_evaluations,
             logged=run._logged,
             curve=tuple(curve) if len(curve) == CURVE_POINTS else (),
         )
+
+    def _parameter_count(self, can_predict: bool) -> int:
+        """The trainable parameters or, if more, those that training set and predictions use.
+
+        Frozen snapshots in an ensemble count. A pretrained backbone that never changes does not.
+        """
+        trainable = sum(param.numel() for param in self.params)
+        if not (can_predict and self._may_copy_weights):
+            return trainable
+        used = parameters_in_prediction(self.run, self.problem)
+        unchanged = {p for p in self._frozen_of(used) if _summary(p) in self._frozen}
+        return max(trainable, sum(param.numel() for param in used - unchanged))
+
+    @property
+    def _may_copy_weights(self) -> bool:
+        arm = self.job.arm
+        return bool(arm.hooks or arm.step or arm.loss) and not arm.compile
+
+    def _frozen_of(self, params: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+        return [param for param in params if self._may_copy_weights and not param.requires_grad]
 
     def _is_due(self, every: Every, progress_before: float) -> bool:
         return every.is_due(self.clock.steps, progress_before, self.clock.progress)
@@ -198,3 +223,8 @@ def _claim(params: Params) -> Params:
             )
         _parameters_in_use[param] = True
     return params
+
+
+def _summary(param: nn.Parameter) -> tuple[int, float]:
+    """Enough to tell whether it changed, without keeping a copy."""
+    return param.numel(), float(param.abs().sum())

@@ -21,7 +21,7 @@ class Update:
 
     def __init__(self, training: Training) -> None:
         arm, self._optimizers = training.job.arm, training.optimizers
-        self._params, self._max_norm = training.params, arm.clip_grad_norm or math.inf
+        self._params, self._max_norm = training.params, arm.max_norm(training.run.cfg)
         self._accumulates = (arm.accumulate or 1) > 1
         self._own_step = arm.step
         self._clipped_norm = math.nan
@@ -62,9 +62,14 @@ class Update:
         if self._scaler is None:
             run.optimizer.step()
             return
-        for optimizer in self._optimizers:
-            self._scaler.step(optimizer)
+        # All skip together: the clip has spread one optimiser's overflow to the others.
+        if not self._has_overflowed():
+            run.optimizer.step()
         self._scaler.update()
+
+    def _has_overflowed(self) -> bool:
+        gradients = (param.grad for param in self._params if param.grad is not None)
+        return not all(gradient.sum().isfinite() for gradient in gradients)
 
     def _take(self, run: Run) -> list[Batch]:
         whole, rest = divmod(run._clock.next_batch, run._batch)

@@ -32,5 +32,6 @@ SCORE_RULES = (
     scores.outlier_seeds,
     scores.unequal_spread,
     scores.lead_from_tuning,
+    scores.lost_rematch,
     scores.carried_state,
 )

@@ -60,6 +60,11 @@ def off_switch(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
             "besides the idea differs: look at the length, weight decay, initialisation, data "
             "order and random draws."
         )
+        for part, words in baseline.recipe.items():
+            if idea.recipe.get(part, words) != words:
+                message += f" The baseline's {part} is {words}, and the idea's {idea.recipe[part]}."
+        if baseline.recipe:
+            message += " ft.build_model and ft.build_optimizer give the track's own."
         yield finding("off_switch_differs", message)
 
 
@@ -160,6 +165,26 @@ def data_leak(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
             "model can score perfectly. Leave it out; for a table, use --drop."
         )
         yield finding("data_leak", message, bars=BOTH)
+    if data.reached_split:
+        message = (
+            f"The idea's code can reach the {data.reached_split} examples, through an array that "
+            "it names or that the track was built from. Take data from run.take() alone, and "
+            "shapes from the spec."
+        )
+        yield finding("data_leak", message, bars=BOTH)
+    for role, arm in table.arms.items():
+        if any(record.sees_later_tokens for record in (*arm.records, *arm.repeats)):
+            message = (
+                f"The {role}'s prediction for a token changes with the tokens after it, so it can "
+                "read its own targets. Does its attention lack is_causal=True?"
+            )
+            yield finding("data_leak", message, bars=BOTH)
+    if data.is_written_beside_idea:
+        message = (
+            "The data are generated in the idea's own file, and may have been made to suit it. "
+            "Try it on real data, or on a standard track."
+        )
+        yield finding("own_track", message)
     if data.fixed_test_size:
         message = (
             f"Every seed is tested on the same {data.fixed_test_size:,} examples. The p-value "

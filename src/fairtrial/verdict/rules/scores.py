@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -17,7 +18,7 @@ from fairtrial.verdict.rules.controls import MOST_REPEATS, are_identical
 from fairtrial.verdict.stats import power
 from fairtrial.verdict.stats.permutation import SMALLEST_SAMPLED_P, Floats
 from fairtrial.verdict.stats.student import FEWEST_PAIRS
-from fairtrial.verdict.table import RunTable
+from fairtrial.verdict.table import RunTable, cfg_text
 
 _MOST_SHARED_FAILURES, _CHANCE_OF_EXCESS = 0.25, 0.2
 # A repeat has drifted if it moves by this many standard deviations.
@@ -130,6 +131,31 @@ def lead_from_tuning(
     if is_idle and difference.leader and criteria.goal == "better":
         message = "The idea does not act, yet the scores differ. That is the luck of tuning."
         yield finding("inactive_idea", message)
+
+
+def lost_rematch(table: RunTable, criteria: Criteria, difference: Difference) -> Iterator[Finding]:
+    if loser := table.unprobed:
+        message = f"The budget ended before the other settings of the {loser}'s recipe were probed."
+        yield finding("budget_spent", message, bars=[other(loser)])
+    for winner, settings, scores in table.rematches:
+        # A winner must pass both tests, so the second needs no correction.
+        again = Difference(replace(table.with_arms(scores=scores), alpha_share=1.0), criteria)
+        if again.leader == winner:
+            continue
+        means = f"{again.idea.mean():.4g} for the idea and {again.baseline_mean:.4g}"
+        if settings is None:
+            message = (
+                "The trial changes the track's baseline, and the idea is not shown to beat the "
+                f"standard recipe too: the test scores are {means} for that recipe."
+            )
+        else:
+            message = (
+                f"With {cfg_text(settings)}, the {other(winner)} does better, and the {winner}'s "
+                f"lead is no longer significant: {means} for the baseline. Put these settings in "
+                "the space, or ranges around them."
+            )
+        code = "untuned_baseline" if winner == "idea" else "within_tuning_noise"
+        yield finding(code, message, bars=[winner])
 
 
 def carried_state(table: RunTable, criteria: Criteria, difference: Difference) -> Iterator[Finding]:

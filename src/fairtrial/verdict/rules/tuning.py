@@ -199,12 +199,16 @@ def unused_setting(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
     arms = table.arms.values()
     for key in dict.fromkeys(key for arm in arms for key in arm.unread or ()):
         holders = [arm for arm in arms if key in (arm.space or {})]
-        if all(key in (arm.unread or ()) for arm in holders):
+        if all(key in (arm.unread or ()) for arm in holders) and key not in table.optional_keys:
             tuned = any(is_tuned((arm.space or {})[key]) for arm in holders)
             effect = "so it only seems to be tuned" if tuned else "so it has no effect"
             message = f"No code read {key}, {effect}. {_how_to_use(key, holders[0].length_key)}"
             yield finding("unused_setting", message, bars=BOTH, mild=not tuned)
-        elif key == "weight_decay" and key in (table.idea.unread or ()) and table.idea.cfg.get(key):
+        elif (
+            key == "weight_decay"
+            and key not in (table.baseline.unread or ())
+            and table.idea.cfg.get(key)
+        ):
             message = (
                 "The baseline reads weight_decay and the idea does not, so they may differ in that "
                 'too. Pass cfg["weight_decay"] to the idea\'s optimiser.'
