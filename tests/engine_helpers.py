@@ -63,7 +63,7 @@ def assert_agree(arm, *, batched=True, because=None, rel=2e-4, **options):
     )
     for record, expected in zip(ours, plain, strict=True):
         assert record.engine == ("batched" if batched else "loop")
-        assert batched or because in record.not_batched_because
+        assert batched or because in record.not_batched_because, record.not_batched_because
         assert (record.val, record.test) == pytest.approx((expected.val, expected.test), rel=rel)
         assert record.curve == pytest.approx(expected.curve, rel=10 * rel)
         assert record.samples == expected.samples

@@ -28,7 +28,7 @@ def call(capfd, *arguments):
 
 
 def test_a_trial_file_runs_on_a_table(capfd, table, tmp_path):
-    options = ["--target", "size", "--group-column", "site", "--seeds", "3", "--tuning", "adaptive"]
+    options = ["--target", "size", "--group-column", "site", "--seeds", "3", "--tuning", "per-seed"]
     status, result = call(capfd, "--data", table, *options, "--out", str(tmp_path / "out"))
     report = result["bench_report"]
     assert (status, report["track"]) == (0, "custom_data.csv")

@@ -137,6 +137,6 @@ def test_the_recorded_figures_describe_todays_tracks(call):
 
 
 def test_list_needs_no_torch():
-    code = "import sys, fairtrial.cli.listing as it\nit.list_builtins(True)\n"
+    code = "import sys, fairtrial.cli.describe as it\nit.list_builtins(True)\n"
     code += "sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)

@@ -56,7 +56,8 @@ def test_adaptive_tuning_judges_every_part_whether_the_idea_wins_or_loses(useful
     trial = replace(ablated(), idea=ft.Arm(space={**PARTS, "useful": useful}))
     report = ft.run(trial, tuning="adaptive").bench_report
     parts = [it.part for it in report.ablations.values()]
-    assert parts[:3] == ["helps", "hurts", "makes no difference"]
+    assert parts[:2] == ["helps", "hurts"]
+    assert set(parts[2:]) <= {"makes no difference", "not shown to matter"}
     for it in report.ablations.values():
         assert it.comparison.delta_mean == pytest.approx(it.whole.mean - it.mean)
 

@@ -20,7 +20,7 @@ _TITLES = {
 
 def guide() -> None:
     """Print one page on how to test an idea, for programs and for people."""
-    print(Path(__file__).with_suffix(".md").read_text(encoding="utf-8"), end="")
+    print(Path(__file__).with_name("guide.md").read_text(encoding="utf-8"), end="")
 
 
 def list_builtins(as_json: JsonFlag = False) -> None:

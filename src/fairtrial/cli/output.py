@@ -155,4 +155,5 @@ def with_shared_store(options: "CheckedOptions") -> "CheckedOptions":
 
 
 def hide_from_git(folder: Path) -> None:
-    (folder / ".gitignore").write_text("*\n")
+    with suppress(FileExistsError), (folder / ".gitignore").open("x") as file:
+        file.write("*\n")

@@ -84,6 +84,7 @@ class RunRecord:
     """Asked twice, the trained model predicted two things; only checked on a repeated run."""
     sees_later_tokens: bool = False
     """A language model's outputs depend on later inputs; only checked on a repeated run."""
+    out_of_memory: bool = False
     constant_test: float | None = None
     """The test score of a constant predictor."""
     predicts_constant: bool = False

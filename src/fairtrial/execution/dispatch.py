@@ -29,6 +29,7 @@ from fairtrial.execution.worker_count import (
     state_of,
 )
 from fairtrial.training.backend import Backend, Job
+from fairtrial.training.device_memory import OutOfDeviceMemory
 from fairtrial.training.inputs.hook import unwatched
 from fairtrial.training.inputs.watch import EVER_READ
 
@@ -74,6 +75,10 @@ class Dispatcher:
         """How many packs train at once on this machine."""
         return self._options.workers or self._width
 
+    def shares_gpus(self, job: Job) -> bool:
+        """Whether other workers may be holding the memory that one of the job's runs lacks."""
+        return job.device != "cpu" and self.width > 1
+
     def expect(self, job: Job, seconds: float) -> None:
         """An estimate from a short run is rough, so only a slow job's counts."""
         if seconds > 2 * START_SECONDS:
@@ -86,6 +91,8 @@ class Dispatcher:
         if self._chosen.is_remote:
             backend.run_check = functools.partial(self._call, job, backend)
             backend.most_threads = self._chosen.most_threads(self._options)
+        elif job.device != "cpu":  # or this process would keep memory on the first worker's GPU
+            backend.run_check = functools.partial(self._call, job, backend)
         elif backend.libraries:  # the workers import them while this process runs the preflight
             self._warm_up(job, backend, min(self._options.workers or 1, cores()))
 
@@ -147,7 +154,7 @@ class Dispatcher:
         cpu, wall = time.process_time(), time.monotonic()
         try:
             records = train_resumably(work.backend, work.pack, None, work.identity, self._variables)
-        except UserCodeError as error:
+        except (UserCodeError, OutOfDeviceMemory) as error:
             return error
         if self._is_movable(work):
             self._estimate.note(work.job, time.process_time() - cpu)
@@ -299,7 +306,7 @@ def _score_file(work: Work) -> str | None:
 
 
 def _agree(copy: "Future[Reply]", outcome: Outcome) -> bool:
-    if isinstance(outcome, UserCodeError) or "records" not in (reply := copy.result()):
+    if not isinstance(outcome, list) or "records" not in (reply := copy.result()):
         return False
     requests = [record.request for record in outcome]
     return _bits(map(decode, reply["records"], requests)) == _bits(outcome)

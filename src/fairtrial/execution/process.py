@@ -135,16 +135,15 @@ class WorkerProcess:
                 return
             commands = descendants(self._process.pid)
             # The worker goes first, or it would report its command's end as a failed run.
-            os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            os.kill(self._process.pid, signal.SIGKILL)
             end(commands)
-            if sys.platform != "win32":  # for any whose parent had already ended
-                os.killpg(self._process.pid, signal.SIGKILL)
+            os.killpg(self._process.pid, signal.SIGKILL)  # for any whose parent had already ended
 
 
 def _ending(status: int) -> str:
     if status >= 0:
         return f"with status {status}"
-    hint = ", as when memory runs out" if -status == getattr(signal, "SIGKILL", None) else ""
+    hint = ", as when memory runs out" if -status == signal.SIGKILL else ""
     return f"by signal {-status} ({signal.strsignal(-status)}){hint}"
 
 

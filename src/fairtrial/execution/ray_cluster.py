@@ -48,6 +48,7 @@ class RayCluster(Executor):
         self._shipments: dict[str, Any] = {}
         self._running: set[Any] = set()
         self._nodes: list[dict[str, Any]] = []
+        self._offers: dict[str, dict[str, float]] = {}
         self._counted = -math.inf
 
     @classmethod
@@ -153,7 +154,8 @@ class RayCluster(Executor):
 
     def _most_cpus(self, gpus: float) -> float:
         """Of a node with this many GPUs. One that was lost may be replaced, so it still counts."""
-        offers = [node["Resources"] for node in self._known_nodes()]
+        self._known_nodes()
+        offers = self._offers.values()
         return float(
             max((offer.get("CPU", 0) for offer in offers if offer.get("GPU", 0) >= gpus), default=0)
         )
@@ -161,6 +163,8 @@ class RayCluster(Executor):
     def _known_nodes(self) -> list[dict[str, Any]]:
         if time.monotonic() - self._counted > _RECOUNT_SECONDS:
             self._nodes, self._counted = self._ray.nodes(), time.monotonic()
+            # Ray lists a dead node without its resources.
+            self._offers |= {n["NodeID"]: n["Resources"] for n in self._nodes if n["Alive"]}
         return self._nodes
 
     def _lost(self, task: Task, error: BaseException) -> Reply:

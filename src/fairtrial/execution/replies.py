@@ -14,7 +14,7 @@ from fairtrial.execution.codec import decode, encode
 from fairtrial.execution.interface import Reply
 from fairtrial.training.device_memory import OutOfDeviceMemory
 
-Outcome = list[RunRecord] | UserCodeError
+Outcome = list[RunRecord] | UserCodeError | OutOfDeviceMemory
 
 
 class Unshippable(InputError):
@@ -62,10 +62,10 @@ def failure(error: BaseException) -> Reply:
 
 
 def opened(reply: Reply, pack: Sequence[RunRequest]) -> Outcome:
-    """A reply's records, or its `UserCodeError` so that others can go on. Raises other errors."""
+    """A reply's records, or how its runs failed, so that others can go on."""
     if "records" in reply:
         return list(map(decode, reply["records"], pack))
-    if isinstance(error := _error_of(reply), UserCodeError):
+    if isinstance(error := _error_of(reply), UserCodeError | OutOfDeviceMemory):
         return error
     raise error
 

@@ -77,8 +77,7 @@ def _private_pipes() -> tuple[IO[bytes], IO[bytes]]:
         for pipe in pipes:
             os.dup2(nothing, pipe)
 
-    if sys.platform != "win32":  # a forked data loader would hide this process's death
-        os.register_at_fork(after_in_child=let_go)
+    os.register_at_fork(after_in_child=let_go)  # a data loader would hide this process's death
     return os.fdopen(pipes[0], "rb"), os.fdopen(pipes[1], "wb")
 
 
@@ -105,6 +104,5 @@ def _leave() -> NoReturn:
         end(descendants(os.getpid()))
         shutil.rmtree(os.environ[SCRATCH_VARIABLE], ignore_errors=True)
     finally:
-        if sys.platform != "win32":
-            os.killpg(os.getpid(), signal.SIGKILL)
+        os.killpg(os.getpid(), signal.SIGKILL)
         os._exit(1)

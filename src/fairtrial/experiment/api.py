@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fairtrial.core.catalogue import QUICK_TRACKS
 from fairtrial.core.errors import InputError
 from fairtrial.core.termination import sigterm_as_interrupt
 from fairtrial.core.trial import Trial
@@ -16,7 +17,13 @@ from fairtrial.execution.store.store import Store
 from fairtrial.experiment.across import Repeats
 from fairtrial.experiment.conclusion import conclude
 from fairtrial.experiment.evidence import Evidence
-from fairtrial.experiment.files import prepare_folder, progress_file, write_page, write_result
+from fairtrial.experiment.files import (
+    prepare_folder,
+    prepare_results_folder,
+    progress_file,
+    write_page,
+    write_result,
+)
 from fairtrial.experiment.ledger.entry import Entry, on_ledgers_terms
 from fairtrial.experiment.options import CheckedOptions, keywords_of
 from fairtrial.experiment.plan import Setup, set_up
@@ -101,6 +108,8 @@ def run_all(trials: Sequence[Trial], **options: Any) -> list[Result]:
 @sigterm_as_interrupt()
 def run_trials(trials: Sequence[Trial], options: CheckedOptions, how_to_run: str) -> list[Result]:
     """Run the trials and write their files. `how_to_run` is the call that each result records."""
+    if sys.platform == "win32":
+        raise InputError("Trials run on Linux and macOS. On Windows, run them under WSL.")
     if not trials:
         raise InputError("There are no trials to run.")
     if repeats := Repeats.parse(options.across):
@@ -113,7 +122,7 @@ def run_trials(trials: Sequence[Trial], options: CheckedOptions, how_to_run: str
     together = len(trials) if options.ledger is None else 1
     setups = [set_up(trial, options, together) for trial in trials]
     if options.out is not None:
-        prepare_folder(Path(options.out))
+        prepare_results_folder(Path(options.out))
     store = options.out if options.store is None else options.store
     with checked_out(setups, store, options.ledger) as setups:
         if options.ledger is None:
@@ -150,7 +159,10 @@ def _run_together(
             try:
                 return _gather_all(setups, options, progress, store, entry)
             except OutOfDeviceMemory as error:
-                setups = [fall_back(setup, options, error) for setup in setups]
+                if error.width < 2 * _NARROWEST and (options.workers or 1) > 1:
+                    options = replace(options, workers=(options.workers or 1) // 2)
+                else:
+                    setups = [fall_back(setup, options, error) for setup in setups]
                 progress.announce(f"The GPU ran out of memory ({error}). Starting again with less.")
             release_device_memory()
 
@@ -226,7 +238,7 @@ def call_text(opening: str, options: dict[str, Any]) -> str:
 
 # The whole trial then starts again, so that all its runs use the same device and batch width.
 def fall_back(setup: Setup, options: CheckedOptions, error: OutOfDeviceMemory) -> Setup:
-    """The next setup to try: half as many runs at once, then one at a time, then the CPU."""
+    """The next setup to try: half as many runs at once, then one at a time, then maybe the CPU."""
     if not any(setup.backend(role).manages_device for role in setup.jobs):
         return setup
     cause, half = f"The GPU ran out of memory ({error})", error.width // 2
@@ -234,10 +246,10 @@ def fall_back(setup: Setup, options: CheckedOptions, error: OutOfDeviceMemory) -
         return _with(setup, f"{cause}, so at most {half} runs trained at once.", widest=half)
     if error.width > 1 and options.engine != "batched":
         return _with(setup, f"{cause}, so runs trained one at a time.", widest=1)
-    if options.device != "auto":
+    # On a CPU, any other track might take days.
+    if options.device != "auto" or getattr(setup.track, "name", None) not in QUICK_TRACKS:
         raise InputError(
-            f"{cause}. Free some, make the model or its batch smaller, or use --device auto, "
-            "which falls back to the CPU."
+            f"{cause}. Free some, make the model or its batch smaller, or use --device cpu."
         )
     return _with(setup, f"{cause}, so every run of every arm trained on the CPU.", device="cpu")
 

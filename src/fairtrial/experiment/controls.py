@@ -252,6 +252,7 @@ class Controls:
             job = setup.jobs[role]
             arm = replace(
                 arm,
+                too_large=[run.cfg for run in self._runs.history[role] if run.out_of_memory],
                 accumulate=job.arm.accumulate or 1,
                 length_key=job.length_key if setup.backend(role).counts_updates else None,
                 custom_updates=bool(job.arm.step or job.arm.hooks),

@@ -14,15 +14,39 @@ from fairtrial.report.result import Result
 from fairtrial.result.result import FILE_NAME, Unfinished
 
 PAGE = "report.html"
+# Each file that fairtrial writes, with words that are in every version of it.
+_MARKS = {
+    "result.json": (b'"format_version"', b'"system_verdict"'),
+    "bench_report.json": (b'"bench_version"',),
+    FILE_NAME: (b'"progress_version"',),
+    PAGE: (b'<article class="fairtrial',),
+}
 
 
 def prepare_folder(folder: Path) -> None:
-    """Create the folder and check that it is writable. Call it before training."""
+    """Create the folder and check that it is writable."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise InputError(f"Cannot write results to {folder}: {error.strerror}.") from None
+
+
+def prepare_results_folder(folder: Path) -> None:
+    """As `prepare_folder`, and check that results would replace none of the user's files."""
+    prepare_folder(folder)
+    for name in _MARKS:
+        _require_ours(folder / name)
+
+
+def _require_ours(path: Path) -> None:
+    if path.name not in _MARKS or not os.path.lexists(path):
+        return
+    content = path.read_bytes() if path.is_file() and not path.is_symlink() else b""
+    if not all(mark in content for mark in _MARKS[path.name]):
+        raise InputError(
+            f"{path} was not written by fairtrial, and would be replaced. Choose another folder."
+        )
 
 
 @contextmanager
@@ -38,7 +62,9 @@ def progress_file(out: Folder | None) -> Iterator[Callable[[Unfinished], None]]:
             write_whole(path, status.model_dump_json(indent=2) + "\n")
 
     yield save
-    path.unlink(missing_ok=True)
+    with suppress(InputError):
+        _require_ours(path)
+        path.unlink(missing_ok=True)
 
 
 def write_result(result: Result, folder: Path) -> Result:
@@ -58,6 +84,7 @@ def write_page(page: Page, folder: Path) -> None:
 
 def write_whole(path: Path, text: str) -> None:
     """Write a file atomically: a reader sees the old one or the new one."""
+    _require_ours(path)
     unfinished = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with unfinished.open("w", encoding="utf-8") as file:

@@ -17,6 +17,7 @@ from fairtrial.execution.store.keys import disagreement
 from fairtrial.execution.store.store import Store, Stored
 from fairtrial.report.progress import Progress
 from fairtrial.training.backend import Backend, Job
+from fairtrial.training.device_memory import OutOfDeviceMemory, is_out_of_memory
 from fairtrial.training.registry import make_backend
 from fairtrial.tuning.budget import Budget, BudgetSpent
 
@@ -41,6 +42,7 @@ class Runner:
         self._last_run = self._deadline = math.inf
         self._reserve, self._has_waited = 0.0, False
         self._trains_ahead = True
+        self._fitting: set[tuple[Job, str]] = set()
         self.stored: set[Hashable] = set()
         """The keys of the runs that came from the store."""
         self.kept: set[Hashable] = set()
@@ -121,7 +123,7 @@ class Runner:
         if self._store:
             self._store.admit(job)
         ((_, outcome),) = self._dispatcher.train([Work(job, self.backend(job), [request])])
-        if isinstance(outcome, UserCodeError):
+        if not isinstance(outcome, list):
             raise outcome
         if self._store:
             self._store.note_inputs(job, outcome[0])
@@ -293,13 +295,18 @@ class Runner:
         for (job, backend, pack, _), outcome in self._dispatcher.train(works):
             now = time.monotonic()
             seconds, started = now - started, now
-            if not isinstance(outcome, UserCodeError):
+            if isinstance(outcome, list):
                 if store:
                     store.put(job, backend, pack, outcome, seconds)
                     outcome = [replace(record, inputs={}, outputs=()) for record in outcome]
                 failures.note_success(job)
                 self._accept(job, pack, outcome, seconds, inspect)
                 continue
+            if self._is_too_large(job, pack, outcome):
+                self._accept(job, pack, [_out_of_memory(pack[0])], seconds, inspect)
+                continue
+            if isinstance(outcome, OutOfDeviceMemory):
+                raise outcome
             if any(key_of(job, request) in spare for request in pack):
                 self._trains_ahead = False
                 continue
@@ -310,6 +317,13 @@ class Runner:
             if failures.is_hopeless(job):
                 break
         failures.raise_any(store and store.path)
+
+    def _is_too_large(self, job: Job, pack: Sequence[RunRequest], error: BaseException) -> bool:
+        """Whether one configuration does not fit in memory, where others of the arm's do."""
+        is_crowded = getattr(error, "width", 1) > 1 or self._dispatcher.shares_gpus(job)
+        fitting = {cfg for owner, cfg in self._fitting if owner is job}
+        is_own_fault = bool(fitting) and repr(pack[0].cfg) not in fitting
+        return len(pack) == 1 and is_own_fault and is_out_of_memory(error) and not is_crowded
 
     def _accept(
         self,
@@ -323,11 +337,20 @@ class Runner:
         self.runs += len(pack)
         for request, record in zip(pack, records, strict=True):
             self._records[key_of(job, request)] = record
+            if not record.out_of_memory:
+                self._fitting.add((job, repr(request.cfg)))
             inspect(job, record)
         self.progress.advance(len(pack), stored=key_of(job, pack[0]) in self.stored)
 
     def _now(self) -> float:
         return time.monotonic() + self._seconds_saved
+
+
+def _out_of_memory(request: RunRequest) -> RunRecord:
+    """It counts as a run that diverged, and is not stored, since another machine may fit it."""
+    return RunRecord(
+        request=request, val=math.nan, test=math.nan, engine="loop", out_of_memory=True
+    )
 
 
 def key_of(job: Job, request: RunRequest) -> Hashable:

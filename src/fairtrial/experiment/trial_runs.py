@@ -71,7 +71,8 @@ class TrialRuns:
             self._used.add(key)
             self.history[role].append(record)
             # One run on the loop is enough to be worth explaining.
-            if not request.alone and (role not in self.engines or record.not_batched_because):
+            is_typical = not (request.alone or record.out_of_memory)
+            if is_typical and (role not in self.engines or record.not_batched_because):
                 self.engines[role] = EngineUse(
                     engine=record.engine, reason=record.not_batched_because
                 )

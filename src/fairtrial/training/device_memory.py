@@ -10,6 +10,7 @@ _SIGNS = re.compile(
     r"|CUDNN_STATUS_NOT_INITIALIZED|unable to find (an engine|a valid cuDNN algorithm)",
     re.IGNORECASE,
 )
+_HOST = re.compile(r"MemoryError|can't allocate memory|RESOURCE_EXHAUSTED|when memory runs out")
 
 
 class OutOfDeviceMemory(BaseException):
@@ -39,3 +40,9 @@ def watching_memory(device: str, width: int) -> Iterator[None]:
         if device != "cpu" and (message := allocation_failure(error)) is not None:
             raise OutOfDeviceMemory(message, width) from None
         raise
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """For a failed run's error, whose text has the cause or the end of a command's output."""
+    text = str(error)
+    return isinstance(error, OutOfDeviceMemory) or bool(_SIGNS.search(text) or _HOST.search(text))

@@ -1,15 +1,14 @@
 """What decides a run's bits besides its code, and the settings under which runs train."""
 
 import ctypes
+import os
 import platform
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from functools import cache, reduce
 from typing import Any
-
-import torch
 
 from fairtrial.core.seeding import globals_restored
 
@@ -96,6 +95,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 @contextmanager
 def training_conditions(*, threads: int = 1) -> Iterator[None]:
     """Small runs gain nothing from threads, and with one their rounding is the same everywhere."""
+    import torch
+
     _keep_freed_memory()
     before = torch.get_num_threads()
     cudnn = torch.backends.cudnn
@@ -103,7 +104,7 @@ def training_conditions(*, threads: int = 1) -> Iterator[None]:
     cudnn.deterministic, cudnn.benchmark = True, False
     torch.set_num_threads(threads)
     try:
-        with globals_restored(), warnings.catch_warnings(), torch.enable_grad():
+        with chdir(os.getcwd()), globals_restored(), warnings.catch_warnings(), torch.enable_grad():
             # Schedules follow the samples taken, whoever calls the optimiser and however.
             warnings.filterwarnings("ignore", message=r".*`lr_scheduler\.step\(\)`")
             warnings.filterwarnings("ignore", message="RNN module weights are not part")

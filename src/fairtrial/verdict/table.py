@@ -168,6 +168,8 @@ class ArmRuns:
     """One configuration on several seeds."""
     ignored: Sequence[str] = ()
     """The tuned keys whose value made no difference to any score."""
+    too_large: Sequence[Cfg] = ()
+    """The configurations that ran out of memory."""
     ignores_draw: bool = False
     """It was given re-draws, and they changed nothing."""
     unread: Sequence[str] | None = None

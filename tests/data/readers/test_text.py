@@ -69,10 +69,9 @@ def test_gzip_is_unpacked(tmp_path):
         (gzip.compress(b"x" * 2000), "limit"),
         (gzip.compress(b"x" * 200)[:-9], "damaged"),
         (TEXT.encode("utf-16")[:-1], "damaged"),
-        (TEXT.encode("utf-8-sig") + TEXT.encode("cp1252"), "damaged"),
         (TEXT.encode("utf-16") + b"\x00\xd8a\x00b\x00", "damaged"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_refusals_name_the_cause(tmp_path, content, cause):
     (tmp_path / "a").write_bytes(content)

@@ -14,7 +14,7 @@ from long_trials import finish, held, lines, scores, start
 from synthetic_arms import trial_with_gain
 
 import fairtrial as ft
-from fairtrial.execution.store import locks
+from fairtrial.core import locks
 from fairtrial.execution.store.connection import is_shared
 from fairtrial.execution.store.inputs import ArmInputs
 from fairtrial.training.backend import Job

@@ -159,7 +159,7 @@ def test_an_encoding_can_be_named(tmp_path):
         FRAME.replace("lion", "лев").to_csv().encode("koi8-r")
     )
     assert ft.compare(path, baseline="adam", encoding="koi8-r").idea == "лев"
-    for encoding, message in (("utf-8", "is not utf-8"), ("klingon", "not a text encoding")):
+    for encoding, message in (("utf-8", "not utf-8"), ("klingon", "not a text encoding")):
         with pytest.raises(ft.InputError, match=message):
             ft.compare(path, encoding=encoding)
 

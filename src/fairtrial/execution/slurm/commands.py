@@ -63,7 +63,9 @@ def submit(function: Callable[[], None], count: int, options: Sbatch, logs: Path
     )
     hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
     try:
-        executor.submit_array([function] * count)
+        # Inside a job, its own variables, such as its memory, would reach the jobs that it submits.
+        with submitit.helpers.clean_env():
+            executor.submit_array([function] * count)
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the job: {' '.join(str(error).split())}") from None
     finally:

@@ -1,20 +1,20 @@
 """Puts tasks in the queue, and keeps enough Slurm jobs running to work through it."""
 
-import errno
 import functools
 import math
 import os
+import re
 import threading
 import time
 import uuid
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from itertools import count
 from pathlib import Path
 from typing import Self
 
 from fairtrial.core.errors import InputError, UserCodeError
+from fairtrial.core.locks import Locks
 from fairtrial.core.options import RunOptions
 from fairtrial.execution import replies
 from fairtrial.execution.interface import Executor, Reply, Task
@@ -26,6 +26,12 @@ _MOST_LOSSES = 5
 _MOST_FALSE_STARTS = 3
 _SECONDS_FOR_A_JOB = 30
 """A further job is requested only for this much waiting work."""
+_PATIENCE_SECONDS = 600
+# Waiting cannot mend these.
+_MISTAKE = re.compile(
+    "invalid|unrecognized|not available|can ?not be satisfied|denied|not permitted|must|exceed",
+    re.IGNORECASE,
+)
 _USUAL_REASONS = ("None", "Priority", "Resources", "JobArrayTaskLimit", "BeginTime")
 
 
@@ -61,8 +67,8 @@ class Slurm(Executor):
         self._said: set[str] = set()
         self._failure: Reply | None = None
         self._jobs = self._false_starts = self._trained = 0
-        self._seconds = 0.0
-        self._opened = self._last_event = self._last_task = time.monotonic()
+        self._seconds, self._most_at_once = 0.0, options.slurm_jobs
+        self._opened = self._last_event = self._last_task = self._last_answer = time.monotonic()
         self._last_look = self._last_refusal = -math.inf
         self._lock, self._wake, self._is_closed = threading.RLock(), threading.Event(), False
         self._watcher = threading.Thread(target=self._watch, name="fairtrial-slurm", daemon=True)
@@ -131,21 +137,11 @@ class Slurm(Executor):
 
     def _own_folder(self) -> Path:
         """The first that no living trial has locked, since trials may share a store."""
-        import fcntl
-
         parent = Path(self._options.out or self._options.store or "runs").resolve()
-        for number in count(1):
-            folder = parent / ("slurm" if number == 1 else f"slurm-{number}")
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = self._files.enter_context((folder / "lock").open("a"))
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                if error.errno in (errno.EAGAIN, errno.EACCES):
-                    continue
-                if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
-                    raise
-            break
+        parent.mkdir(parents=True, exist_ok=True)
+        number = self._files.enter_context(closing(Locks(parent / "slurm.locks"))).take_first_free()
+        folder = parent / ("slurm" if number == 1 else f"slurm-{number}")
+        folder.mkdir(mode=0o700, exist_ok=True)
         return folder
 
     def _cancel_jobs(self) -> None:
@@ -209,10 +205,11 @@ class Slurm(Executor):
         self._last_look = time.monotonic()
         if jobs is None:
             self._last_refusal = self._last_look
-            if not self._jobs:
+            if not self._jobs and self._last_look - self._last_answer > _PATIENCE_SECONDS:
                 raise InputError("Slurm does not answer. Check that squeue works here.")
-            self._say("Slurm does not answer. Still waiting for the jobs.")
+            self._say("Slurm does not answer. Waiting, and trying again.")
             return
+        self._last_answer = self._last_look
         holders = {job.holder for job in jobs}
         for claim in claims:
             if claim.holder not in holders:
@@ -224,7 +221,7 @@ class Slurm(Executor):
         self._jobs = sum(job.name == self._name for job in jobs)
         self._collect()
         if (lacking := self._jobs_needed() - self._jobs) > 0 and not self._is_closed:
-            self._request(lacking)
+            self._request(min(lacking, self._most_at_once))
 
     def _try_again(self, name: str) -> None:
         """The job that held this task was pre-empted, cancelled, timed out or lost."""
@@ -257,10 +254,12 @@ class Slurm(Executor):
         try:
             commands.submit(serve, jobs, options, self._queue.folder / "logs")
         except InputError as refusal:
-            if not self._jobs:
+            if not self._jobs and _MISTAKE.search(str(refusal)):
                 raise
-            self._last_refusal = time.monotonic()  # such as a limit on each user's jobs
-            self._say(f"{refusal} Going on with fewer jobs.")
+            # Such as a limit on each user's jobs, or a busy controller. Fewer jobs may get through.
+            self._false_starts -= not self._jobs
+            self._last_refusal, self._most_at_once = time.monotonic(), max(1, jobs // 2)
+            self._say(f"{refusal} Waiting, and trying again.")
         else:
             self._jobs += jobs
 

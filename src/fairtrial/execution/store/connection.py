@@ -1,20 +1,21 @@
 """Opens the store's SQLite file in a way that is safe on its file system."""
 
 import sqlite3
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from fairtrial.core.errors import InputError
-from fairtrial.execution.store.locks import Locks
+from fairtrial.core.locks import Locks
 
 _PATIENCE_SECONDS = 120
 _NETWORK_FILE_SYSTEMS = (
     *("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "panfs", "wekafs", "afs"),
-    *("fuse.", "9p", "virtiofs", "pvfs", "ocfs", "gfs"),
+    *("fuse.", "9p", "virtiofs", "pvfs", "ocfs", "gfs", "afpfs", "webdav", "macfuse"),
 )
 
 
@@ -88,7 +89,8 @@ class Connector:
 
     def damaged(self, how: str) -> InputError:
         return InputError(
-            f"The store {self.path} is damaged ({how}). Delete it to train its runs again."
+            f"The store {self.path} is damaged ({how}). Move it aside to train its runs again. "
+            "The sqlite3 program's .recover command may save them."
         )
 
     def _connect(self, query: str) -> sqlite3.Connection:
@@ -96,6 +98,7 @@ class Connector:
         connection = sqlite3.connect(
             address, timeout=_PATIENCE_SECONDS, isolation_level=None, uri=True
         )
+        connection.text_factory = lambda data: data.decode(errors="replace")
         connection.row_factory = sqlite3.Row
         connection.execute("PRAGMA trusted_schema = OFF")
         return connection
@@ -103,22 +106,13 @@ class Connector:
 
 def is_shared(folder: Path) -> bool:
     """Whether the folder is on a network file system, or on one without locks."""
-    if sys.platform == "win32":
-        return False
     import fcntl
 
-    with suppress(OSError):
-        mounts = [line.split()[1:3] for line in Path("/proc/mounts").read_text().splitlines()]
-        real = folder.resolve()
-        above = [
-            mount
-            for mount in reversed(mounts)
-            if real.is_relative_to(mount[0].replace(r"\040", " "))
-        ]
-        if above and max(above, key=lambda entry: len(entry[0]))[1].startswith(
-            _NETWORK_FILE_SYSTEMS
-        ):
-            return True
+    real = folder.resolve()
+    above = [m for m in psutil.disk_partitions(all=True) if real.is_relative_to(m.mountpoint)]
+    mount = max(reversed(above), key=lambda mount: len(mount.mountpoint), default=None)
+    if mount and mount.fstype.startswith(_NETWORK_FILE_SYSTEMS):
+        return True
     with suppress(OSError), tempfile.TemporaryFile(dir=folder) as probe:
         try:
             fcntl.lockf(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)

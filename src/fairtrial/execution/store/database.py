@@ -71,6 +71,7 @@ class Database:
         """The file is made by the first write, so that a trial that never starts leaves none."""
         self.file = Connector(path)
         self._announce, self._is_ready = announce, False
+        self._has_damage = False
         self._saved_inputs: set[bytes] = set()
 
     def close(self) -> None:
@@ -104,14 +105,17 @@ class Database:
             return [[] for _ in runs]
         query = f"SELECT {_COLUMNS} FROM runs WHERE run = ? AND NOT rejected ORDER BY rowid DESC"
         with self.file.reading() as connection:
-            return [list(map(self._checked, connection.execute(query, (run,)))) for run in runs]
+            found = [connection.execute(query, (run,)).fetchall() for run in runs]
+        return [[Row(*row[:-1]) for row in rows if self._is_intact(dict(row))] for rows in found]
 
-    def inputs(self, row: Row) -> Inputs:
+    def inputs(self, row: Row) -> Inputs | None:
+        """None if their record is damaged."""
         with self.file.reading() as connection:
             query = "SELECT states FROM inputs WHERE hash = ?"
             found = connection.execute(query, (row.inputs,)).fetchone()
         if found is None or digest(found[0]) != row.inputs:
-            raise self.file.damaged("a run's inputs fail their checksum")
+            self._note_damage()
+            return None
         return dict(json.loads(found[0]))
 
     def put(self, rows: Sequence[Row], inputs: str) -> None:
@@ -122,7 +126,7 @@ class Database:
         ) as opened:
             if rows[0].inputs not in self._saved_inputs:
                 opened.execute(
-                    "INSERT OR IGNORE INTO inputs VALUES (?, ?)", (rows[0].inputs, inputs)
+                    "INSERT OR REPLACE INTO inputs VALUES (?, ?)", (rows[0].inputs, inputs)
                 )
             opened.executemany(insert, [(*row, _checksum(row)) for row in rows])
             opened.executemany(
@@ -162,12 +166,7 @@ class Database:
             if not self._version(connection):
                 return []
             rows = [dict(row) for row in connection.execute("SELECT * FROM runs ORDER BY rowid")]
-        for row in rows:
-            if row.get("run") is not None:
-                self._checked([row[name] for name in (*Row._fields, "checksum")])
-            elif row["checksum"] != _version_1_checksum(row):
-                raise self.file.damaged("a run fails its checksum")
-        return rows
+        return list(filter(self._is_intact, rows))
 
     def _version(self, connection: sqlite3.Connection) -> int:
         if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
@@ -186,11 +185,19 @@ class Database:
             )
         return int(version)
 
-    def _checked(self, found: Sequence[Any]) -> Row:
-        row = Row(*found[:-1])
-        if found[-1] != _checksum(row):
-            raise self.file.damaged("a run fails its checksum")
-        return row
+    def _is_intact(self, row: dict[str, Any]) -> bool:
+        if row.get("run") is None:
+            is_intact = row["checksum"] == _version_1_checksum(row)
+        else:
+            is_intact = row["checksum"] == _checksum(Row(*(row[name] for name in Row._fields)))
+        if not is_intact:
+            self._note_damage()
+        return bool(is_intact)
+
+    def _note_damage(self) -> None:
+        if not self._has_damage:
+            self._announce(f"The store {self.file.path} has a damaged run, which is passed over.")
+        self._has_damage = True
 
 
 def new_id() -> bytes:

@@ -4,6 +4,7 @@ import hashlib
 import math
 import statistics
 from collections.abc import Callable, Hashable
+from fractions import Fraction
 from typing import NamedTuple
 
 from fairtrial.core.records import RunRecord, RunRequest
@@ -107,7 +108,8 @@ def disagreement(stored: RunRecord, retrain: Callable[[], RunRecord]) -> RunReco
         if _bits(repeats[-1]) == _bits(stored):
             return None
         if len(repeats) >= _FEWEST_REPEATS:
-            if len(set(map(_bits, repeats))) == 1:
+            # A track's digest covers every prediction, but a script's accuracies can tie by chance.
+            if len(set(map(_bits, repeats))) == 1 and stored.engine != "external":
                 return repeats[0]
             if _is_within(_CLOSE, stored, repeats):
                 return None
@@ -124,6 +126,16 @@ def _is_within(errors: float, stored: RunRecord, repeats: list[RunRecord]) -> bo
         if len(scores) < _FEWEST_REPEATS:
             return False
         error = statistics.stdev(scores) * math.sqrt(1 + 1 / len(scores))
-        if not abs(getattr(stored, split) - statistics.fmean(scores)) <= errors * error:
+        gap = abs(getattr(stored, split) - statistics.fmean(scores))
+        if not gap <= errors * error + 2.5 * _one_example([getattr(stored, split), *scores]):
             return False
     return True
+
+
+def _one_example(scores: list[float]) -> float:
+    """How far one example moves these scores, if they are close and could be accuracies."""
+    whole = 1 if max(scores) <= 1 else 100
+    if not all(0 <= score <= 100 for score in scores) or max(scores) - min(scores) > whole / 200:
+        return 0.0
+    shares = [Fraction(score / whole).limit_denominator(100_000) for score in scores]
+    return whole / math.lcm(*(share.denominator for share in shares))

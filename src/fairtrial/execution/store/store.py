@@ -1,20 +1,22 @@
 """Finished runs, looked up by job and request, and reused while their inputs are unchanged."""
 
 import json
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairtrial.core.errors import InputError
+from fairtrial.core.locks import Locks
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.execution.codec import decode, encode
 from fairtrial.execution.interface import Identity
 from fairtrial.execution.store.database import Database, Row, new_id, storable
 from fairtrial.execution.store.inputs import ArmInputs, describe
 from fairtrial.execution.store.keys import ArmKeys, Key, digest
-from fairtrial.execution.store.locks import Locks
 from fairtrial.training.backend import Backend, Job
 from fairtrial.training.fingerprint import Unreadable
 from fairtrial.training.inputs.states import CHANGED, Inputs, without_code
@@ -238,7 +240,10 @@ class Store:
 
     def _changed_input(self, arm: _Arm, row: Row) -> str | None:
         if row.inputs not in arm.differences:
-            arm.differences[row.inputs] = arm.inputs.difference(self._database.inputs(row))
+            stored = self._database.inputs(row)
+            arm.differences[row.inputs] = (
+                "the record of its inputs" if stored is None else arm.inputs.difference(stored)
+            )
         return arm.differences[row.inputs]
 
     def _inputs_so_far(self, job: Job, arm: _Arm) -> Inputs:
@@ -317,7 +322,7 @@ def stored_runs(path: Path) -> list[dict[str, Any]]:
     file = path / FILE_NAME if path.is_dir() else path
     if not file.is_file():
         raise InputError(f"There is no store at {file}. Give the folder of --store or --out.")
-    with closing(Database(file, print)) as database:
+    with closing(Database(file, partial(print, file=sys.stderr))) as database:
         return list(map(_exported, database.everything()))
 
 

@@ -1,12 +1,13 @@
 """A ledger's folder. Its one JSON file is replaced whole, under a lock, so a kill loses nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from filelock import FileLock
 from pydantic import ValidationError
 
 from fairtrial.core.errors import InputError
+from fairtrial.core.locks import Locks
 from fairtrial.data.readers.text import read_text
 from fairtrial.experiment.files import prepare_folder, write_page, write_whole
 from fairtrial.report.page.of_ledger import ledger_page
@@ -45,8 +46,10 @@ def update_ledger(folder: Path, change: Callable[[Ledger], Ledger]) -> Ledger:
         return ledger
 
 
-def _lock(folder: Path) -> FileLock:
-    return FileLock(folder / ".lock")
+@contextmanager
+def _lock(folder: Path) -> Iterator[None]:
+    with closing(Locks(folder / ".locks")) as locks, locks.holding("ledger"):
+        yield
 
 
 def _write(folder: Path, ledger: Ledger) -> None:

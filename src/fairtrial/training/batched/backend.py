@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from fairtrial.core.errors import InputError, user_code
+from fairtrial.core.errors import InputError, UserCodeError, user_code
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.core.space import continuous_ranges
 from fairtrial.data.problem import problem_for
@@ -21,7 +21,7 @@ from fairtrial.training.batched.eligibility import (
     refusing_on_error,
     require_plain,
 )
-from fairtrial.training.device_memory import watching_memory
+from fairtrial.training.device_memory import OutOfDeviceMemory, is_out_of_memory, watching_memory
 from fairtrial.training.inputs.watch import notes_inputs
 from fairtrial.training.loop.backend import TrackBackend, train_on_loop
 from fairtrial.training.loop.preflight import Preflight, run_preflight
@@ -70,9 +70,16 @@ class AutoBackend(TrackBackend):
     def plan(self, request: RunRequest) -> RunPlan:
         kind = self._kind(request)
         if kind not in self._preflights:
-            self._preflights[kind] = self.run_check(_run_preflight, request)
+            try:
+                self._preflights[kind] = self.run_check(_run_preflight, request)
+            except (UserCodeError, OutOfDeviceMemory) as error:
+                if not (self._preflights and is_out_of_memory(error)):
+                    raise
+                self._preflights[kind] = Preflight(None, False)  # its runs will fail, and say so
         preflight = self._preflights[kind]
-        plan = RunPlan(min(preflight.threads, self.most_threads), preflight.peak_memory_bytes)
+        # A run on a GPU that took every core would keep the other GPUs waiting.
+        threads = min(preflight.threads, self.most_threads) if self._job.device == "cpu" else 1
+        plan = RunPlan(threads, preflight.peak_memory_bytes)
         if request.alone or not self.batches:
             return plan
         if (kind, request.probed) not in self._layouts:

@@ -2,10 +2,11 @@
 
 import inspect
 import math
+import os
 import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import chdir, suppress
 from typing import Any
 
 from fairtrial.core.errors import InputError, user_code
@@ -56,7 +57,11 @@ class FunctionBackend(ExternalBackend):
         cfg["draw"] = request.draw
         assert train is not None
         # The draw is left out of the seed, so that a function that ignores it can be detected.
-        with run_seeded(stream_seed(request.seed, "external")), user_code(where):
+        with (
+            chdir(os.getcwd()),
+            run_seeded(stream_seed(request.seed, "external")),
+            user_code(where),
+        ):
             if not self.keeps_checkpoint(None):
                 return train(cfg, request.seed)
             with checkpoint_folder() as folder:

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -131,7 +131,12 @@ def run_probe(
     val: Split,
 ) -> None:
     """Log what `probe` measures. The copy is in evaluation mode, and can also take from `val`."""
-    with globals_seeded(run._stream_seed("probe")):
+    # cuDNN refuses a recurrent layer's backward pass in evaluation mode.
+    is_recurrent = any(isinstance(module, nn.RNNBase) for module in run.model.modules())
+    with (
+        globals_seeded(run._stream_seed("probe")),
+        torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext(),
+    ):
         values = probe(_twin_of(run, optimizers, val))
     if not isinstance(values, Mapping):
         raise InputError(f"A probe must return a dict of numbers, got {values!r}.")

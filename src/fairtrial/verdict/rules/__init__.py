@@ -4,6 +4,7 @@ from fairtrial.verdict.rules import controls, scores, tuning, work
 
 RULES = (
     tuning.grid_edge,
+    tuning.out_of_memory,
     tuning.sampled_grid,
     tuning.untuned_baseline,
     tuning.selection_leak,

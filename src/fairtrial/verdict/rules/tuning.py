@@ -59,6 +59,17 @@ def _open_ends(searched: Hyperparameter) -> Sequence[str]:
     return [end for end, value in (("lowest", low), ("highest", high)) if searched.best == value]
 
 
+def out_of_memory(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
+    for role, arm in table.arms.items():
+        if arm.too_large:
+            message = (
+                f"{len(arm.too_large)} of the {role}'s runs ran out of memory, such as that with "
+                f"{cfg_text(arm.too_large[0])}. The search passed them over, so the verdict is "
+                "for the configurations that fit."
+            )
+            yield finding("diverged", message, mild=True)
+
+
 def sampled_grid(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
     """Where all seeds share one sample of a grid, its luck is the same on each."""
     for side in BOTH:

@@ -6,8 +6,10 @@ It also runs in the user's own environment, so it uses only the standard library
 from __future__ import annotations
 
 import os
+import re
 import sys
 from contextlib import suppress
+from typing import Any
 
 LOG_VARIABLE = "FAIRTRIAL_FILE_LOG"
 STARTED, READ, NAMED, LISTED, WRITTEN = "s", "r", "n", "l", "w"
@@ -20,6 +22,8 @@ _EVENTS = {
     "os.scandir": LISTED,
     "os.remove": WRITTEN,
     "os.rename": WRITTEN,
+    "subprocess.Popen": NAMED,
+    "os.system": NAMED,
 }
 
 
@@ -55,6 +59,13 @@ class FileLog:
         if threading and threading.current_thread().name.startswith("fairtrial"):
             return  # an executor's own files
         kind = _EVENTS[event]
+        if kind == NAMED:  # another program opens its files unseen
+            command, folder = (
+                arguments[1:3] if event == "subprocess.Popen" else (arguments[0], None)
+            )
+            for file in _files_named_in(command, folder):
+                self.note(kind, file)
+            return
         if event == "open" and isinstance(arguments[2], int) and arguments[2] & _WRITES:
             kind = WRITTEN
         if kind == LISTED and "importlib" in sys._getframe(2).f_code.co_filename:
@@ -62,6 +73,13 @@ class FileLog:
         for path in arguments[: 2 if event == "os.rename" else 1]:
             if not isinstance(path, int):
                 self.note(kind, os.path.abspath(os.fsdecode(path or ".")))  # type: ignore[arg-type]
+
+
+def _files_named_in(command: Any, folder: Any) -> list[str]:
+    parts = [os.fsdecode(part) for part in (command if isinstance(command, list) else [command])]
+    words = {word for part in parts for word in re.split(r"""[\s='"<;|]""", part)}
+    paths = (os.path.abspath(os.path.join(folder or "", word)) for word in {*parts[1:], *words})
+    return sorted(filter(os.path.isfile, paths))
 
 
 def stamp_of(path: str) -> str:

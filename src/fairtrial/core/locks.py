@@ -7,9 +7,12 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 _HEARTBEAT_SECONDS = 5.0
+# A lock that stays empty for this long was left by a process that died while making it.
+_WRITING_SECONDS = 3.0
 SILENT_SECONDS = 60.0
 """After this long without a heartbeat, a process is taken for dead."""
 
@@ -35,6 +38,10 @@ class Locks:
                 return False
         self._held.add(name)
         return True
+
+    def take_first_free(self) -> int:
+        """Take the lock with the lowest number that no live process holds."""
+        return next(number for number in count(1) if self.take(str(number)))
 
     def release(self, name: str) -> None:
         if name in self._held:
@@ -95,6 +102,9 @@ class Locks:
             self.close()
             self._start()
             return False
+        except OSError:  # the disk is full, and an empty lock would name no owner
+            path.unlink(missing_ok=True)
+            raise
         return True
 
     def _remove_if_abandoned(self, path: Path) -> None:
@@ -114,14 +124,14 @@ class Locks:
 
     def _is_dead(self, owner: str, lock: Path) -> bool:
         machine, _, rest = owner.partition("_")
-        if machine == _machine() and os.name == "posix" and not _is_running(rest.partition("_")[0]):
+        if machine == _machine() and not _is_running(rest.partition("_")[0]):
             return True
         # Both times come from the file server, since machines' clocks differ.
         own = self._folder / self._owner
         own.touch()
         heartbeat = self._folder / owner
         last = (heartbeat if owner and heartbeat.exists() else lock).stat().st_mtime
-        return own.stat().st_mtime - last > SILENT_SECONDS
+        return own.stat().st_mtime - last > (SILENT_SECONDS if owner else _WRITING_SECONDS)
 
 
 def _machine() -> str:
