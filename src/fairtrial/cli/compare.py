@@ -17,7 +17,6 @@ from fairtrial.cli.output import (
     enforce,
     print_json,
 )
-from fairtrial.core.arm import Pick
 from fairtrial.core.errors import InputError
 from fairtrial.core.vocabulary import Direction
 from fairtrial.imported.scores.request import Rows
@@ -66,7 +65,11 @@ def compare(
         ),
     ] = None,
     pick: Annotated[
-        Pick, typer.Option(help="Which score of a run's curve counts. See --select-on for best.")
+        str,
+        typer.Option(
+            metavar="last|best|mean:N|area",
+            help="Which score of a run's curve counts. See --select-on for best.",
+        ),
     ] = "last",
     reach: Annotated[
         float | None,

@@ -1,12 +1,13 @@
 """fairtrial diff"""
 
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,13 +24,17 @@ from fairtrial.cli.output import (
     stopping_on_interrupt,
     with_shared_store,
 )
+from fairtrial.cli.project_file import read_project_file, require_known, was_typed, with_defaults
 from fairtrial.core import space
-from fairtrial.core.arm import Arm, Output, Pick
+from fairtrial.core.arm import Arm, Output
 from fairtrial.core.checkout import WORKING_TREE
 from fairtrial.core.errors import InputError
 from fairtrial.core.options import Help, RunOptions
 from fairtrial.core.trial import Trial
 from fairtrial.core.vocabulary import Direction
+
+if TYPE_CHECKING:
+    from fairtrial.experiment.options import CheckedOptions
 
 _LOOKS_LIKE_RANGE = re.compile(r"(?:[A-Za-z_-]+:)?-?[\d.]+(?:e-?\d+)?:-?[\d.]+(?:e-?\d+)?")
 
@@ -65,13 +70,31 @@ class DiffOptions:
     pattern: Annotated[
         str | None, Help("A regular expression whose groups are the scores.", "REGEX")
     ] = None
-    pick: Annotated[Pick, Help("Take the last scores, or those with the best validation.")] = "last"
+    pick: Annotated[
+        str, Help("Which of a run's scores count. best is by validation.", "last|best|mean:N|area")
+    ] = "last"
     protect: Annotated[
         Sequence[str], Help("The idea cannot win if it changes this file or folder.", "PATH")
     ] = ()
     input: Annotated[
-        Sequence[str], Help("Untracked data that both arms read, and never write.", "PATH")
+        Sequence[str], Help("Untracked or ignored data that both arms see.", "PATH")
     ] = ()
+    writable: Annotated[
+        Sequence[str], Help("A path that runs share on purpose, and may change.", "PATH")
+    ] = ()
+    setup: Annotated[
+        str | None,
+        Help(
+            "A shell command to run once in each revision, to compile or prepare data.", "COMMAND"
+        ),
+    ] = None
+    vary: Annotated[
+        str | None,
+        Help(
+            "Compare values of the command's {KEY} in place of revisions, the baseline's first.",
+            "KEY=A,B,...",
+        ),
+    ] = None
     env: Annotated[Sequence[str], Help("An environment variable for the runs.", "KEY=VALUE")] = ()
 
 
@@ -79,34 +102,26 @@ class DiffOptions:
 def diff(
     context: typer.Context,
     arguments: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
-            metavar="BASE [REF] -- COMMAND...",
-            help="The baseline's git revision, the idea's (by default the working tree), and the "
-            "command that trains one run, with {seed} and each tuned key in braces.",
+            metavar="BASE [REF...] -- COMMAND...",
+            help="The baseline's git revision, each idea's (by default the working tree), and the "
+            "command that trains one run, with each tuned key, and any {seed}, in braces.",
         ),
-    ],
+    ] = None,
+    *,
     given: DiffOptions,
     options: RunOptions,
     as_json: JsonFlag = False,
     require: RequireOption = None,
 ) -> None:
-    """Test one git revision against another, each tuned in its own copy."""
+    """Test git revisions, or values of an argument, against a baseline, in sealed runs."""
     from fairtrial.experiment.api import run_trials
     from fairtrial.experiment.files import PAGE
-    from fairtrial.experiment.options import CheckedOptions
-    from fairtrial.experiment.plan import set_up
-    from fairtrial.experiment.revisions.setups import check_revision
     from fairtrial.report.console import make_console, text
     from fairtrial.report.trial_summary import print_results
 
-    trial = _trial(*_split(arguments, context.obj or ()), given)
-    settings = CheckedOptions(**vars(options))
-    if settings.tuning is None and settings.protocol != "v1" and settings.ledger is None:
-        settings = replace(settings, tuning="adaptive")
-    check_revision(trial.baseline)
-    for job in set_up(trial, settings).jobs.values():  # before any folder is made
-        check_revision(job.arm)
+    trials, settings = diff_trials(context, arguments or [], given, options)
     settings = with_shared_store(settings)
 
     command = command_line(context)
@@ -117,7 +132,7 @@ def diff(
         results_folder(out, "diff", command) as folder,
     ):
         try:
-            results = run_trials([trial], replace(settings, out=folder), command)
+            results = run_trials(trials, replace(settings, out=folder), command)
         finally:
             if out is None and len(list(folder.iterdir())) > 1:  # or else the folder is removed
                 hide_from_git(folder)
@@ -131,20 +146,62 @@ def diff(
     enforce(require, [result.outcome for result in results])
 
 
-def _split(arguments: list[str], typed: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The revisions and the command. The parser has dropped the `--` between them."""
+def diff_trials(
+    context: typer.Context, arguments: list[str], given: DiffOptions, options: RunOptions
+) -> tuple[list[Trial], "CheckedOptions"]:
+    """The trials and options that the command line and `fairtrial.toml` ask for."""
+    from fairtrial.experiment.options import CheckedOptions
+    from fairtrial.experiment.plan import set_up
+    from fairtrial.experiment.revisions.setups import check_revision
+
+    typed = context.obj or ()  # the parser has dropped the `--`
     command = list(typed[typed.index("--") + 1 :]) if "--" in typed else []
     refs = arguments[: len(arguments) - len(command)]
-    if not command or len(refs) not in (1, 2):
+    if not (refs or given.vary) and (base := read_project_file().get("base")):
+        refs = [str(base)]
+    table = read_project_file(refs[0] if refs else None)
+    require_known(table, DiffOptions, RunOptions)
+    given, options = with_defaults(context, given, table), with_defaults(context, options, table)
+    stored = table.get("command", [])
+    command = command or (shlex.split(stored) if isinstance(stored, str) else [*map(str, stored)])
+    if not command or bool(refs) == bool(given.vary):
         raise InputError(
-            "Give one or two revisions, then --, then the command, as in: fairtrial diff main "
-            "--metric val_loss -- python train.py --seed {seed}"
+            "Give the revisions or else --vary, then --, then the command, as in: fairtrial diff "
+            "main --metric val_loss -- python train.py --seed {seed}"
         )
-    return refs, command
+    if given.vary:
+        trials = _varied(_trial(None, None, command, given), given.vary)
+    else:
+        trials = [_trial(refs[0], ref, command, given) for ref in refs[1:] or [WORKING_TREE]]
+        for arm in (trials[0].baseline, *(trial.idea for trial in trials)):
+            check_revision(arm)
+
+    settings = CheckedOptions(**vars(options))
+    if settings.tuning is None and settings.protocol != "v1" and settings.ledger is None:
+        settings = replace(settings, tuning="adaptive")
+    has_terms = settings.ledger is not None and Path(settings.ledger, "ledger.json").exists()
+    if not (was_typed(context, "first_seed") or "first_seed" in table or has_terms):
+        settings = replace(settings, first_seed=1)  # some templates take 0 for no seed
+    set_up(trials[0], settings)  # so that bad input makes no folder
+    return trials, settings
 
 
-def _trial(refs: list[str], command: list[str], given: DiffOptions) -> Trial:
-    base, ref = [*refs, WORKING_TREE][:2]
+def _varied(trial: Trial, vary: str) -> list[Trial]:
+    from fairtrial.training.external.command import placeholders
+
+    ((key, listed),) = key_values([vary], "--vary").items()
+    first, *others = map(value_of, listed.split(","))
+    if not others:
+        raise InputError("--vary needs two values or more, as in --vary optimizer=adamw,lion.")
+    templates = [*map(str, trial.baseline.command or ()), *(trial.baseline.env or {}).values()]
+    if key not in placeholders(templates):
+        raise InputError(f"The command has no {{{key}}}, so the values of --vary never reach it.")
+    baseline = trial.baseline.but(name=f"{key}={first}", space={key: first}, sealed=True)
+    ideas = (trial.idea.but(name=f"{key}={value}", space={key: value}) for value in others)
+    return [replace(trial, baseline=baseline, idea=idea) for idea in ideas]
+
+
+def _trial(base: str | None, ref: str | None, command: list[str], given: DiffOptions) -> Trial:
     shared, own = parse_space(given.space, "--space"), parse_space(given.idea_space, "--idea-space")
     env, own_keys = key_values(given.env, "--env"), own.keys() - shared.keys()
     test = given.test_metric or "test"
@@ -156,6 +213,8 @@ def _trial(refs: list[str], command: list[str], given: DiffOptions) -> Trial:
             file=given.file, val=given.metric, test=test, pick=given.pick, pattern=given.pattern
         ),
         inputs=given.input,
+        setup=given.setup,
+        writable=given.writable or None,
         space=shared or None,
     )
     off = {key: value_of(value) for key, value in key_values(given.off, "--off").items()}

@@ -18,6 +18,7 @@ import typer
 
 from fairtrial.cli.flags import run_flag
 from fairtrial.core.errors import InputError
+from fairtrial.core.secrets import masked
 from fairtrial.core.termination import Terminated
 from fairtrial.core.vocabulary import Equal, Goal, Outcome
 
@@ -41,7 +42,7 @@ _MARK = ".unfinished"
 
 
 def command_line(context: typer.Context) -> str:
-    return shlex.join(["fairtrial", *(context.obj or ())])
+    return shlex.join(["fairtrial", *masked(context.obj or ())])
 
 
 def escape_unencodable_output() -> None:

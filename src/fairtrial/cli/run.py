@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from fairtrial.cli.diff import DiffOptions, diff_trials
 from fairtrial.cli.flags import with_flags
 from fairtrial.cli.output import (
     BAD_INPUT,
@@ -24,9 +25,13 @@ from fairtrial.cli.output import (
     stopping_on_interrupt,
     with_shared_store,
 )
+from fairtrial.cli.project_file import read_project_file, require_known, with_defaults
 from fairtrial.cli.targets import TableOptions, TrialOptions
 from fairtrial.core.catalogue import STANDARD_TRACKS
 from fairtrial.core.options import RunOptions
+
+if TYPE_CHECKING:
+    from fairtrial.core.trial import Trial
 
 _RARELY = 500_000
 
@@ -65,7 +70,7 @@ def run(
         from fairtrial.report.suite import print_suite
         from fairtrial.report.trial_summary import print_results
 
-    settings = CheckedOptions(**vars(options))
+    settings = CheckedOptions(**vars(_with_project_file(context, options)))
     with stopping_on_interrupt(as_json), stdout_to_stderr():
         with making_lasting_objects():
             plan = choose_suite(targets, choice, table, settings) if suite else None
@@ -99,9 +104,15 @@ def run(
 
 @with_flags
 def check(
-    trial: Annotated[
-        str, typer.Argument(metavar="TARGET", help="A trial file, or a built-in idea.")
-    ],
+    context: typer.Context,
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="TARGET", help="A trial file, a built-in idea, or the arguments of diff."
+        ),
+    ] = None,
+    *,
+    given: DiffOptions,
     choice: TrialOptions,
     table: TableOptions,
     options: Annotated[
@@ -136,10 +147,13 @@ def check(
     from fairtrial.report.trial_summary import print_dry_run
     from fairtrial.tuning.budget import parse_time
 
-    settings = CheckedOptions(**vars(options))
     seconds = None if run_time is None else parse_time(run_time)
     with stdout_to_stderr():
-        trials = choose_trials([trial], choice, table, settings.protocol)
+        if targets and "--" not in context.obj and given == DiffOptions():
+            settings = CheckedOptions(**vars(_with_project_file(context, options)))
+            trials = choose_trials(targets, choice, table, settings.protocol)
+        else:
+            trials, settings = diff_trials(context, targets or [], given, options)
         reports = [dry_run(each, settings, seconds) for each in trials]
     codes = ", ".join({mistake.code: None for report in reports for mistake in report.mistakes})
     if as_json:
@@ -150,10 +164,6 @@ def check(
             print_dry_run(make_console(), report)
     if codes:
         raise typer.Exit(BAD_INPUT)
-
-
-if TYPE_CHECKING:
-    from fairtrial.core.trial import Trial
 
 
 @contextmanager
@@ -178,3 +188,8 @@ def import_what_trains(trials: Iterable["Trial"]) -> None:
 
 def _is_on_standard_track(trial: "Trial") -> bool:
     return getattr(trial.track, "name", trial.track) in STANDARD_TRACKS
+
+
+def _with_project_file(context: typer.Context, options: RunOptions) -> RunOptions:
+    require_known(table := read_project_file(), DiffOptions, RunOptions)
+    return with_defaults(context, options, table)

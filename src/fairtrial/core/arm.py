@@ -7,12 +7,12 @@ from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal
 
+from fairtrial.core.curves import require_pick
 from fairtrial.core.errors import InputError
 from fairtrial.core.records import Cfg
 from fairtrial.core.space import Space, check_space
 from fairtrial.core.vocabulary import require_one_of
 
-Pick = Literal["last", "best"]
 Precision = Literal["float32", "bfloat16", "float16"]
 LOOP_PARTS = (
     "model",
@@ -87,7 +87,8 @@ class Output:
             command's placeholders, and `*`. By default, what the command prints is read.
         val: The name of the validation score.
         test: The name of the test score. By default it follows `val`: `test_loss` for `val_loss`.
-        pick: Of several rows, take the `"last"`, or the one with the `"best"` validation score.
+        pick: Of several rows, take the `"last"`, the one with the `"best"` validation score, the
+            mean of the last N, as in `"mean:20"`, or the `"area"` under the curve over its length.
         pattern: A regular expression for text in which scores are not written as `name: 1.23`.
             Its groups are the validation score and then the test score, unless they have names.
 
@@ -99,11 +100,11 @@ class Output:
     file: str | os.PathLike[str] | None = None
     val: str = "val"
     test: str = "test"
-    pick: Pick = "last"
+    pick: str = "last"
     pattern: str | None = None
 
     def __post_init__(self) -> None:
-        require_one_of("pick", self.pick, Pick)
+        require_pick(self.pick)
         if not isinstance(self.pattern, str | None):
             raise InputError(f"Output(pattern=) must be a string, got {self.pattern!r}.")
 
@@ -140,7 +141,12 @@ class Arm:
         ref: A git revision, such as `"main"`, or `"."` for a snapshot of the working tree.
             `command` runs in a copy of it.
         inputs: Files and folders that decide the result. The store sees the files that Python
-            opens by itself, so name those that compiled code reads.
+            opens by itself, so name those that compiled code reads. With a `ref`, they are also
+            all that a run sees of untracked and ignored files.
+        setup: A shell command that runs once in the revision, to compile or to prepare data. That
+            revision's runs see what it writes.
+        writable: Paths that sealed runs share on purpose, such as a cache of downloads.
+        sealed: Throw away what `command` writes. By default, only with a `ref`.
         space: Hyperparameters: fixed values, ranges and choices. They override inherited ones.
         off: The `cfg` values under which the idea must equal the baseline.
 
@@ -168,6 +174,9 @@ class Arm:
     env: Mapping[str, str] | None = None
     ref: str | None = None
     inputs: Sequence[str | os.PathLike[str]] | None = None
+    setup: str | None = None
+    writable: Sequence[str | os.PathLike[str]] | None = None
+    sealed: bool | None = None
     space: Space | None = None
     off: Mapping[str, Any] | None = None
 
@@ -267,10 +276,12 @@ class Arm:
                 'Arm(command=) must be a list of strings such as ["python", "train.py", "--lr", '
                 f'"{{lr}}"], since no shell is used; got {self.command!r}.'
             )
-        if self.inputs not in (None, [], ()) and not _is_list_of(self.inputs, (str, os.PathLike)):
-            raise InputError(
-                f'Arm(inputs=) must be a list of paths such as ["data"], got {self.inputs!r}.'
-            )
+        for part in ("inputs", "writable"):
+            paths = getattr(self, part)
+            if paths not in (None, [], ()) and not _is_list_of(paths, (str, os.PathLike)):
+                raise InputError(
+                    f'Arm({part}=) must be a list of paths such as ["data"], got {paths!r}.'
+                )
         if self.hooks and not _is_list_of(self.hooks, (Every,)):
             raise InputError(f"Arm(hooks=) must be a list of ft.every(...), got {self.hooks!r}.")
         if not isinstance(self.output, Output | None):

@@ -85,6 +85,12 @@ class RunRecord:
     sees_later_tokens: bool = False
     """A language model's outputs depend on later inputs; only checked on a repeated run."""
     out_of_memory: bool = False
+    jitter: float | None = None
+    """The noise of one logged score, where a command is scored by the last of many."""
+    seeding: str | None = None
+    """A hash of the seeds that a command's Python code set; None if it set none."""
+    is_sealed: bool | None = None
+    """For a command that should be sealed: whether its machine could do that."""
     constant_test: float | None = None
     """The test score of a constant predictor."""
     predicts_constant: bool = False

@@ -33,6 +33,7 @@ from fairtrial.result.bench_report import (
     SweepPoint,
 )
 from fairtrial.result.comparison import Comparison
+from fairtrial.training.external.command import takes_seed
 from fairtrial.training.external.scores import metric_names
 from fairtrial.tuning.budget import Budget
 from fairtrial.verdict import v1
@@ -51,6 +52,7 @@ def bench_report(evidence: Evidence, *, win: bool) -> BenchReport:
         setup.strategy.val_direction,
         {side: _cost(evidence, side) for side in BOTH},
     )
+    settings = _printed_settings(evidence)
     return BenchReport(
         track=prefix + setup.track.name if setup.track else "external",
         model=name_of(setup.jobs["baseline"].arm.model or "external"),
@@ -99,13 +101,30 @@ def bench_report(evidence: Evidence, *, win: bool) -> BenchReport:
         logged={
             side: {
                 **mean_logged(evidence.probed.get(side, ())),
-                **mean_logged(table.arms[side].records),
+                **{
+                    k: v
+                    for k, v in mean_logged(table.arms[side].records).items()
+                    if k not in settings
+                },
             }
             for side in BOTH
         },
         further_metrics={side: _further_metrics(table.arms[side].records) for side in BOTH},
         protocol_notes=_notes(evidence),
     )
+
+
+def _printed_settings(evidence: Evidence) -> set[str]:
+    """The numbers in a command's output that measure nothing: its seed, settings and constants."""
+    if evidence.setup.jobs["baseline"].arm.command is None:
+        return set()
+    runs = [record for side in BOTH for record in evidence.table.arms[side].records]
+    values = {
+        key: {run.logged[key].last if key in run.logged else None for run in runs}
+        for key in runs[0].logged
+    }
+    constant = {key for key in values if len(values[key]) == 1 and len(runs) > 2}
+    return constant | {"seed", *runs[0].cfg, *runs[-1].cfg}
 
 
 def _metric_names(setup: Setup) -> tuple[str, str]:
@@ -131,11 +150,15 @@ def _notes(evidence: Evidence) -> ProtocolNotes:
     strategy = replace(setup.strategy, has_budget=False)
     without_budget = replace(setup, budget=Budget(), strategy=strategy)
     is_cut_short = any(search.cut_short for search in searches.values()) or table.unfinished
+    scored = (record for side in BOTH for record in table.arms[side].records)
+    sealed = [record.is_sealed for record in scored if record.is_sealed is not None]
     return ProtocolNotes(
         protocol=setup.protocol,
         tuning=table.tuning or "none",
         baseline_tuned=table.baseline.declared_tuned,
         recipe=_recipe_note(setup),
+        sealed=min(sealed, default=None),
+        mixed_seeds=any(job.arm.command and not takes_seed(job.arm) for job in setup.jobs.values()),
         goal=criteria.goal,
         equal=criteria.equal,
         selection="test" if setup.protocol == "v1" else "validation",

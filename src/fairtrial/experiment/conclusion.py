@@ -15,7 +15,7 @@ from fairtrial.experiment.bench_report import bench_report, name_of
 from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.plan import Setup
 from fairtrial.report.change import revision_name
-from fairtrial.report.prose import limitations, metrics, what_was_tuned
+from fairtrial.report.prose import design_headline, limitations, metrics
 from fairtrial.report.result import Result
 from fairtrial.report.sentences import verdict_sentence
 from fairtrial.result.comparison import Finding
@@ -24,7 +24,6 @@ from fairtrial.training.numerics import hardware
 from fairtrial.verdict import v1
 
 _NOT_TUNED = ("untuned_baseline", "grid_edge", "sampled_grid", "budget_spent")
-_CHANGED_RECIPE = " The baseline is not the track's standard recipe."
 _PENALTIES = {"invalid": 9, "blocks": 3, "warning": 1}
 
 
@@ -49,7 +48,7 @@ def conclude(evidence: Evidence, how_to_run: str) -> Result:
         judgement,
         metric=report.metric if is_single else f"test {report.metric}",
         baseline="the tuned baseline" if is_tuned else "the baseline",
-        tuning=what_was_tuned(notes) + (_CHANGED_RECIPE if notes.recipe == "changed" else ""),
+        tuning=design_headline(notes),
     )
     return Result(
         name=idea_name(setup.trial.idea),

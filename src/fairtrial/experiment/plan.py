@@ -305,10 +305,12 @@ def _ablated_arms(trial: Trial, idea: Arm) -> dict[str, Arm]:
 def _with_revisions(trial: Trial, arms: dict[str, Arm]) -> dict[str, Arm]:
     """Beside an arm with a `ref`, a command that has none runs in a copy of the working tree."""
     for role, own in trial.arms.items():
-        for part in ("cwd", "env", "ref"):
+        for part in ("cwd", "env", "ref", "setup", "writable", "sealed"):
             if getattr(own, part) and arms[role].command is None:
                 raise InputError(f"The {role} arm has {part}=, which needs a command.")
     has_refs = any(arm.ref for arm in arms.values())
+    if not has_refs and any(arm.setup for arm in arms.values()):
+        raise InputError("setup needs a git revision to prepare. Without one, run it yourself.")
     if trial.protect and not (has_refs and all(arms[side].command for side in BOTH)):
         raise InputError('protect needs commands in git revisions, as in ft.Arm(ref="main", ...).')
     return {

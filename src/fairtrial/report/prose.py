@@ -129,8 +129,17 @@ def split_sentences(report: BenchReport) -> list[str]:
     ]
 
 
-def what_was_tuned(notes: ProtocolNotes) -> str:
-    """For the headline."""
+def design_headline(notes: ProtocolNotes) -> str:
+    """What was tuned, and anything else that a reader of the verdict alone must know."""
+    sentences = [_what_was_tuned(notes)]
+    if notes.recipe == "changed":
+        sentences.append("The baseline is not the track's standard recipe.")
+    if notes.mixed_seeds:
+        sentences.append("Each run's seed was mixed into the script's own.")
+    return " ".join(sentences)
+
+
+def _what_was_tuned(notes: ProtocolNotes) -> str:
     baseline, idea = (", ".join(notes.tuned[side]) for side in BOTH)
     if notes.baseline_tuned:
         theirs = f"was tuned over {idea}" if idea else "ran as configured"
@@ -216,6 +225,11 @@ def limitations(report: BenchReport, track_notes: Sequence[str]) -> str:
         f"{report.n_seeds} seeds could all miss a failure that strikes up to "
         f"{notes.unseen_failure_rate:.0%} of runs.",
     ]
+    if notes.sealed is False:
+        sentences.append(
+            "Runs were not sealed, since bubblewrap cannot run here, so what compiled code wrote "
+            "outside a run's own copy may have reached other runs."
+        )
     if notes.resplit_ci:
         low, high = (number(end, signed=True) for end in notes.resplit_ci)
         sentences.append(

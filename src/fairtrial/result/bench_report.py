@@ -188,6 +188,10 @@ class ProtocolNotes(Record):
     """`per-seed`, `adaptive`, `fixed-grid` under protocol v1, or `none` with nothing to tune."""
     recipe: Literal["shipped", "changed"] | None = None
     """The baseline is a standard track's tuned recipe, or the trial has changed that recipe."""
+    sealed: bool | None = None
+    """For commands that should be sealed: whether every scored run was."""
+    mixed_seeds: bool = False
+    """The command has no {seed}, so each run's seed was mixed into the script's own."""
     baseline_tuned: bool = False
     """The user declared the baseline tuned, so it ran as configured."""
     goal: Goal = "better"

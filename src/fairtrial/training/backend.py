@@ -22,7 +22,18 @@ if TYPE_CHECKING:
     from fairtrial.data.track import Track
 
 # These reach a run through its configuration or its command, or not at all.
-_NOT_ARM_CODE = ("name", "space", "off", "command", "output", "inputs", "cwd", "ref")
+_NOT_ARM_CODE = (
+    "name",
+    "space",
+    "off",
+    "command",
+    "output",
+    "inputs",
+    "cwd",
+    "ref",
+    "writable",
+    "sealed",
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -87,6 +98,8 @@ class Backend(ABC):
     can_use_automatic_workers: ClassVar[bool] = False
     """Its runs may go to workers that the user did not ask for. The user's own training code may
     not, since it may hold a GPU or write files."""
+    has_fixed_folder: ClassVar[bool] = False
+    """Nothing can change the files in `folder` while it trains."""
     watches_children: ClassVar[bool] = False
     """The files that its runs' Python subprocesses read are noted too."""
 

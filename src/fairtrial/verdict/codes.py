@@ -52,6 +52,7 @@ CODES = {
     "fixed_test_set": Code("warning"),
     "ignored_pairing": Code("warning"),
     "no_off_switch": Code("warning"),
+    "noisy_score": Code("warning"),
     "nondeterministic": Code("warning"),
     "outlier_seeds": Code("warning"),
     "own_track": Code("warning"),

@@ -48,7 +48,7 @@ class ArmInputs:
     def __init__(self, backend: Backend, declared: Iterable[str]) -> None:
         self._folder = os.path.realpath(backend.folder())
         self._started = time.time() - 1  # file times lag behind the clock
-        self._command = backend.command()
+        self._command, self._is_revision = backend.command(), backend.has_fixed_folder
         self._root = tree_root(self._folder) if self._command else None
         self._tree = tracked_files(self._root) if self._root else {}
         self._left_out: set[str] = set()
@@ -94,8 +94,9 @@ class ArmInputs:
             if name.startswith("declared:") and self._look(name) != self._given[name]:
                 inputs[name] = self._given[name] = CHANGED
         if self._root:
+            now = self._tree if self._is_revision else tracked_files(self._root)
             name = f"tree:{json.dumps(sorted(self._left_out))}"
-            is_same = _tree_state(tracked_files(self._root), name) == self._state(name)
+            is_same = _tree_state(now, name) == self._state(name)
             inputs[name] = self._state(name) if is_same else CHANGED
         return inputs
 

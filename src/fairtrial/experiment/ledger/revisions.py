@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from fairtrial.core.arm import Arm, Output
 from fairtrial.core.errors import InputError
+from fairtrial.core.secrets import MASK, masked
 from fairtrial.core.space import Choice, Dimension, Integer, Linear, Log, Logit
 from fairtrial.core.trial import Trial
 from fairtrial.core.vocabulary import BOTH, Direction
@@ -29,8 +30,9 @@ from fairtrial.experiment.revisions.diff import patch_between
 from fairtrial.report.result import Result
 from fairtrial.result.ledger import Ledger
 from fairtrial.training.external.command import folder_of
+from fairtrial.training.inputs.states import text_hash
 
-_FILE_NAME, _VERSION = "arms.json", 1
+_FILE_NAME, _VERSION = "arms.json", 2
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
 _DIMENSIONS: dict[str, Any] = {
     kind.__name__: kind for kind in (Log, Linear, Logit, Integer, Choice)
@@ -42,7 +44,7 @@ def keep_revisions(setup: Setup, ledger: Path, number: int) -> None:
     if setup.copies is None or base is None:
         return
     if not base.is_commit:
-        base = setup.copies.of(Path(base.repository), base.commit, ())
+        base = setup.copies.of(Path(base.repository), base.commit)
     prepare_folder(folder := _folder(ledger, number))
     for side in BOTH:
         copy = setup.jobs[side].checkout
@@ -135,9 +137,11 @@ def _folder(ledger: Path, number: int) -> Path:
 
 def _describe(arm: Arm) -> dict[str, Any]:
     return {
-        "command": arm.command,
+        "command": masked([os.fspath(part) for part in arm.command or ()]),
         "cwd": folder_of(arm),
-        "env": dict(arm.env) if arm.env else None,
+        "env": {name: _unless_secret(value) for name, value in (arm.env or {}).items()} or None,
+        **({"setup": masked([arm.setup])[0]} if arm.setup else {}),
+        **({"writable": arm.writable} if arm.writable else {}),
         "inputs": arm.inputs or [],
         "output": asdict(arm.output or Output()),
         "space": {
@@ -147,6 +151,19 @@ def _describe(arm: Arm) -> dict[str, Any]:
             for key, entry in (arm.space or {}).items()
         },
     }
+
+
+def _unless_secret(value: str) -> str:
+    """Any value may be a secret, unless it is a placeholder. A short hash shows if it changed."""
+    return value if re.fullmatch(r"\{[\w.]+\}", value) else MASK + text_hash(value)[:4]
+
+
+def _exported(name: str, kept: str) -> str:
+    if not kept.startswith(MASK):
+        return kept
+    if _unless_secret(os.environ.get(name, "")) != kept:
+        raise InputError(f"The ledger does not keep the value of {name}. Export it as it was.")
+    return os.environ.get(name, "")
 
 
 def _number_or_text(value: object) -> object:
@@ -163,7 +180,7 @@ def _read(ledger: Path, number: int) -> dict[str, Any]:
         kept = dict(parse_json(read_text(path), str(path)))
     except (TypeError, ValueError):
         kept = {}
-    if kept.get("arms_version") != _VERSION or not kept.keys() >= {*BOTH, "terms"}:
+    if kept.get("arms_version") not in (1, _VERSION) or not kept.keys() >= {*BOTH, "terms"}:
         raise InputError(f"{path} is damaged, or has a newer format than this fairtrial reads.")
     return kept
 
@@ -175,9 +192,16 @@ def _arm(kept: dict[str, Any], patch: Path) -> Arm:
     }
     parts: dict[str, Any] = {
         "output": Output(**kept["output"]),
+        "env": {name: _exported(name, value) for name, value in (kept["env"] or {}).items()}
+        or None,
         "space": space or None,
         "ref": os.path.abspath(patch),
     }
+    if any(MASK in part for part in (*kept["command"], kept.get("setup", ""))):
+        raise InputError(
+            f"The ledger does not keep the credentials in the command of {patch}. Give both "
+            "patches to fairtrial diff, with --ledger, --retest and your command."
+        )
     return Arm(**kept | parts)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from fairtrial.core.errors import InputError
 from fairtrial.experiment.revisions.git import (
     GitFailed,
-    entries,
     git,
     joined,
     line,
@@ -20,28 +19,39 @@ _SUBMODULE = "160000"
 
 
 def export_commit(repository: Path, commit: str, to: Path) -> None:
-    """With the repository's own filters, such as Git LFS, and with its submodules."""
+    """With its own attributes and submodules, and the repository's filters, such as Git LFS."""
+    _export(Path(line(repository, "rev-parse", "--absolute-git-dir")), repository, commit, to)
+
+
+def _export(git_folder: Path, working_tree: Path, commit: str, to: Path) -> None:
     to.mkdir(parents=True, exist_ok=True)
+    # In the user's working tree, git would read the attributes that are checked out there.
+    place = (f"--git-dir={git_folder}", f"--work-tree={to}", "-c", "core.sparseCheckout=false")
     with tempfile.TemporaryDirectory(prefix="fairtrial-") as scratch:
-        index, whole = Path(scratch, "index"), ("-c", "core.sparseCheckout=false")
-        git(repository, *whole, "read-tree", "--no-recurse-submodules", commit, index=index)
-        git(repository, *whole, "checkout-index", "--all", f"--prefix={to}/", index=index)
-    for entry in entries(repository, "ls-tree", "-r", commit):
+        index = Path(scratch, "index")
+        git(to, *place, "read-tree", "--no-recurse-submodules", commit, index=index)
+        git(to, *place, "checkout-index", "--all", index=index)
+    for entry in os.fsdecode(git(to, *place, "ls-tree", "-rz", commit)).split("\0")[:-1]:
         details, _, name = entry.partition("\t")
         mode, _, pinned = details.split()
-        if mode == _SUBMODULE and (repository / name / ".git").exists():
-            try:
-                export_commit(repository / name, pinned, to / name)
-            except GitFailed:
-                raise InputError(
-                    f"The submodule {name} lacks the commit {pinned[:10]}, which {commit[:10]} "
-                    f"needs. Run git fetch in {repository / name}."
-                ) from None
+        if mode != _SUBMODULE:
+            continue
+        try:
+            inner = git_folder / "modules" / name  # which outlasts `git rm`
+            if (working_tree / name / ".git").exists():
+                inner = Path(line(working_tree / name, "rev-parse", "--absolute-git-dir"))
+            _export(inner, working_tree / name, pinned, to / name)
+        except GitFailed:
+            raise InputError(
+                f"{commit[:10]} needs the commit {pinned[:10]} of the submodule {name}, which is "
+                "not here. With that revision checked out, run git submodule update --init."
+            ) from None
 
 
 def export_working_tree(tree: WorkingTree, to: Path) -> None:
+    tree.require_submodules()
     to.mkdir(parents=True)
-    for path in (*tree.tracked, *tree.untracked):
+    for path in tree.tracked:
         copy = to / path.relative_to(tree.root)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy, follow_symlinks=False)
@@ -51,8 +61,11 @@ def export_working_tree(tree: WorkingTree, to: Path) -> None:
         git(repository, "checkout-index", prefix, *options, given=joined(names))
 
 
-def make_repository(folder: Path, repository: Path, commit: str, patch: bytes) -> None:
-    """Track the folder's files, since the store keys a command on the tracked files around it."""
+def make_repository(folder: Path, repository: Path, commit: str, patch: bytes) -> Path:
+    """Track the folder's files, since the store keys a command on the tracked files around it.
+
+    Returns the folder of the user's git objects, which it borrows.
+    """
     for name in _files(folder):
         if (link := folder / name).is_symlink():
             target = link_target(repository / name, os.readlink(link), repository)
@@ -67,6 +80,7 @@ def make_repository(folder: Path, repository: Path, commit: str, patch: bytes) -
         git(folder, "apply", "--whitespace=nowarn", given=patch)
     tracking = ("update-index", "--add", "--info-only", "-z", "--stdin")
     git(folder, *tracking, given=joined(_files(folder)))
+    return objects
 
 
 def link_target(link: Path, target: str, repository: Path) -> str:

@@ -1,6 +1,7 @@
 """Calls git, with none of the user's hooks, and without refreshing their index."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from fairtrial.core.errors import InputError
 from fairtrial.training.external.revision import without_git_location
 
+_OLDEST = (2, 29)  # which added --object-format
 _SETTINGS = ("fsmonitor=false", f"hooksPath={os.devnull}", "splitIndex=false")
 
 
@@ -41,6 +43,9 @@ def joined(paths: Iterable[str]) -> bytes:
 
 
 def repository_of(folder: Path) -> Path:
+    version = line(folder, "version")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
+        raise InputError(f"Revisions need git 2.29 or newer, but this is {version}.")
     try:
         return Path(line(folder, "rev-parse", "--show-toplevel")).resolve()
     except GitFailed as error:

@@ -67,11 +67,12 @@ def _with_copy(job: Job, copies: Copies) -> Job:
         return job
     repository, folder = _repository(arm), folder_of(arm)
     inputs = [Path(os.path.normpath(Path(folder, path))) for path in arm.inputs or ()]
-    checkout = copies.of(repository, str(arm.ref), inputs)
+    arm = replace(arm, cwd=folder, inputs=inputs or None)
+    checkout = copies.of(repository, str(arm.ref), arm)
     inside = os.path.relpath(folder, repository)
     if not Path(checkout.root, inside).is_dir():
         raise InputError(f"The {job.role} arm runs in {inside}, which {arm.ref!r} does not have.")
-    return replace(job, arm=replace(arm, cwd=folder), checkout=checkout)
+    return replace(job, arm=arm, checkout=checkout)
 
 
 def _commits_behind(idea: Checkout, baseline: Checkout) -> int:

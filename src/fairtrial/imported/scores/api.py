@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from fairtrial.core.arm import Pick
 from fairtrial.core.errors import InputError
 from fairtrial.core.vocabulary import Direction, Equal, Goal, loss_sign
 from fairtrial.data.readers.cells import quoted
@@ -32,7 +31,7 @@ def compare(
     direction: Direction | None = None,
     paired: bool | None = None,
     where: str | Sequence[str] | Mapping[str, object] = (),
-    pick: Pick = "last",
+    pick: str = "last",
     reach: float | None = None,
     step_column: str | None = None,
     rows: Rows | None = None,

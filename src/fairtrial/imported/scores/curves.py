@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
 
+from fairtrial.core.curves import averaged, is_mostly_jitter, jitter
 from fairtrial.core.errors import InputError
 from fairtrial.core.vocabulary import Direction, loss_sign
 from fairtrial.data.readers.cells import quoted
@@ -43,9 +44,20 @@ def one_row_per_run(
         picked = [_at_best(*run, sign) for run in zip(curves, choosing, places, strict=True)]
         scores, choices = [pair[0] for pair in picked], [pair[1] for pair in picked]
         note = f"Each run's score is taken at its best {quoted(layout.chooser or subject)}."
+    elif request.pick != "last":
+        scores, choices = (
+            [
+                averaged(request.pick, curve.steps, curve.scores) if curve.steps else None
+                for curve in each
+            ]
+            for each in (curves, choosing)
+        )
+        note = f"Each run's score is the average that --pick {request.pick} gives."
     else:
         scores, choices = [curve.last for curve in curves], [curve.last for curve in choosing]
         note = "Each run's score is its last."
+        if is_mostly_jitter([jitter(curve.scores) for curve in curves], scores):
+            note += " That is much noisier than its neighbours' mean: try --pick mean:20."
     for column, values in ((layout.chooser, choices), (layout.score, scores)):
         if column:
             columns[column] = ["" if value is None else repr(value) for value in values]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Literal
 
-from fairtrial.core.arm import Pick
+from fairtrial.core.curves import require_pick
 from fairtrial.core.errors import InputError
 from fairtrial.core.vocabulary import Direction, require_one_of
 
@@ -26,7 +26,7 @@ class Request:
     paired: bool | None
     where: list[str]
     rows: Rows | None
-    pick: Pick
+    pick: str
     reach: float | None
     select_on: str | None
     early_stopping: bool
@@ -35,7 +35,7 @@ class Request:
     log_name: str | None
 
     def __post_init__(self) -> None:
-        require_one_of("pick", self.pick, Pick)
+        require_pick(self.pick)
         if self.direction is not None:
             require_one_of("direction", self.direction, Direction)
         if self.rows is not None:

@@ -14,7 +14,7 @@ from fairtrial.core.records import CURVE_POINTS, RunRecord, RunRequest, Series
 from fairtrial.core.seeding import run_seeded, stream_seed
 from fairtrial.core.watched_cfg import copy_of, train_watched
 from fairtrial.training.backend import Backend, Job, checkpoint_folder
-from fairtrial.training.external.scores import as_number
+from fairtrial.training.external.scores import HISTORY, JITTER, as_number
 from fairtrial.training.inputs.watch import notes_inputs
 
 _COSTS = ("parameters", "samples", "gradient_evaluations", "seconds", "peak_memory_bytes")
@@ -77,6 +77,8 @@ class FunctionBackend(ExternalBackend):
 
 def _record(request: RunRequest, reported: Any, where: str, seconds: float) -> RunRecord:
     values = reported if isinstance(reported, Mapping) else {"val": reported}
+    values = dict(values)
+    history, noise = values.pop(HISTORY, []), values.pop(JITTER, None)
     numbers = {key: number for key in values if (number := as_number(values[key])) is not None}
     given = [key for key in ("val", "test") if key in values]
     if not given or any(key not in numbers for key in given):
@@ -98,6 +100,8 @@ def _record(request: RunRequest, reported: Any, where: str, seconds: float) -> R
         digest=repr((val, test)),
         logged=logged,
         curve=_curve(values.get("curve")),
+        history=tuple(history[place] for place in sorted(set(_even_places(len(history))))),
+        jitter=noise,
         **{"seconds": seconds, **costs},
     )
 
@@ -106,6 +110,10 @@ def _curve(reported: Any) -> tuple[float, ...]:
     values = reported.tolist() if hasattr(reported, "tolist") else reported
     if not isinstance(values, list | tuple) or len(values) < 2:
         return ()
-    places = (math.ceil(len(values) * at / CURVE_POINTS) for at in range(1, CURVE_POINTS + 1))
-    numbers = (as_number(values[place - 1]) for place in places)
+    numbers = (as_number(values[place]) for place in _even_places(len(values)))
     return tuple(math.nan if number is None else number for number in numbers)
+
+
+def _even_places(length: int) -> list[int]:
+    points = range(1, CURVE_POINTS + 1) if length else ()
+    return [math.ceil(length * point / CURVE_POINTS) - 1 for point in points]

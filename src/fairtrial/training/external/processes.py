@@ -1,12 +1,13 @@
-"""Runs a command so that an interruption ends it, with every process that it started."""
+"""Runs a command so that nothing that it started outlives it, or the trial."""
 
 import io
 import os
+import signal
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,37 +17,52 @@ _GRACE_SECONDS = 3
 
 
 def run_to_end(
-    arguments: Sequence[str], log: Path | None = None, **options: Any
-) -> "subprocess.CompletedProcess[str]":
-    """As `subprocess.run`, with no input and with both outputs captured as text.
+    arguments: Sequence[str], outputs: Sequence[Path], log: Path | None = None, **options: Any
+) -> int:
+    """Run a command with no input, end all that it started, and return its status.
 
-    Both also go to `log` as they come, so that a long run can be followed.
+    Its standard output and error go to the two `outputs`. Both also go to `log` as they come, so
+    that a long run can be followed.
     """
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with _opened(log) as file:
-        process = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, **pipes, **options)
-        out, err = io.BytesIO(), io.BytesIO()
+    with _opened(log) as both, outputs[0].open("wb") as out, outputs[1].open("wb") as err:
+        process = subprocess.Popen(
+            arguments, stdin=subprocess.DEVNULL, start_new_session=True, **pipes, **options
+        )
         readers = [
-            threading.Thread(target=_read, args=(*both, file), daemon=True)
-            for both in ((process.stdout, out), (process.stderr, err))
+            threading.Thread(target=_read, args=(pipe, file, both), daemon=True)
+            for pipe, file in ((process.stdout, out), (process.stderr, err))
         ]
         try:
-            for reader in readers:
-                reader.start()
-            for reader in readers:
-                reader.join()
-            process.wait()
+            with _ended_if_this_process_dies(process.pid):
+                for reader in readers:
+                    reader.start()
+                process.wait()
         except BaseException:
             if process.returncode is None:
                 end([psutil.Process(process.pid), *descendants(process.pid)])
                 process.wait()
             raise
-    texts = (
-        io.TextIOWrapper(io.BytesIO(stream.getvalue()), errors="replace") for stream in (out, err)
-    )
-    return subprocess.CompletedProcess(
-        arguments, process.returncode, *(text.read() for text in texts)
-    )
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        for reader in readers:  # a helper in a session of its own may hold the pipes for ever
+            reader.join(_GRACE_SECONDS)
+    return process.returncode
+
+
+@contextmanager
+def _ended_if_this_process_dies(group: int) -> Iterator[None]:
+    """Otherwise a command would outlive a kill, and share its checkpoint with its resumed copy."""
+    script = f"read _; kill -9 -{group}"
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True, **quiet
+    ) as watchdog:
+        try:
+            yield
+        finally:
+            watchdog.kill()
 
 
 def _opened(log: Path | None) -> IO[bytes]:
@@ -58,11 +74,11 @@ def _opened(log: Path | None) -> IO[bytes]:
     return open(os.devnull, "wb", buffering=0)
 
 
-def _read(pipe: io.BufferedReader, captured: io.BytesIO, log: IO[bytes]) -> None:
-    with pipe:
+def _read(pipe: io.BufferedReader, own: IO[bytes], log: IO[bytes]) -> None:
+    with pipe, suppress(ValueError):  # the files are closed once the run has ended
         while chunk := pipe.read1():
-            captured.write(chunk)
-            with suppress(OSError, ValueError):
+            own.write(chunk)
+            with suppress(OSError):
                 log.write(chunk)
 
 

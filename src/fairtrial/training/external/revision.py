@@ -1,22 +1,20 @@
-"""Runs an arm's command in a copy of a git revision, and checks that it stayed there."""
+"""Runs an arm's command in a git revision: sealed where that is possible, or else in a copy."""
 
 import json
 import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from fairtrial.core.checkout import Checkout
+from fairtrial.core.checkout import Checkout, moved
 from fairtrial.core.errors import InputError, UserCodeError
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.data.readers.cells import listed
 from fairtrial.training.external.command import CommandBackend, folder_of
 from fairtrial.training.external.startup import sitecustomize
 from fairtrial.training.external.working_copy import restore, working_root
-from fairtrial.training.inputs.startup.sitecustomize import stamp_of
 from fairtrial.training.inputs.states import file_state
 
 _GIT_LOCATION = re.compile("GIT_(DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|COMMON_DIR|PREFIX)")
@@ -24,6 +22,8 @@ _GIT_LOCATION = re.compile("GIT_(DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|COMMO
 
 class RevisionBackend(CommandBackend):
     """For `Arm(command=, ref=)`."""
+
+    has_fixed_folder = True
 
     @property
     def is_stored(self) -> bool:
@@ -35,70 +35,65 @@ class RevisionBackend(CommandBackend):
         return self._job.checkout
 
     def folder(self) -> str:
-        return _moved(folder_of(self._job.arm), self._checkout.repository, self._checkout.root)
+        return self._checkout.in_copy(folder_of(self._job.arm))
 
     def train(self, pack: Sequence[RunRequest], plan: None = None) -> list[RunRecord]:
-        return [self._train_in_copy(request) for request in pack]
+        return [self._train_in_revision(request) for request in pack]
 
-    def _train_in_copy(self, request: RunRequest) -> RunRecord:
-        checkout, own = self._checkout, working_root(self._checkout)
-        restore(checkout)
-        stamps = {path: stamp_of(path) for path in checkout.linked}
+    def _train_in_revision(self, request: RunRequest) -> RunRecord:
+        if not self._is_sealed:
+            restore(self._checkout, self._shared_paths())
         try:
             (record,) = super().train([request])
         except UserCodeError as error:
             raise UserCodeError(f"{error}{self._absent_files(str(error))}") from None
-        self._require_links_unchanged(record, stamps)
         self._require_own_files(record)
-        # The store knows the revision's copy, and not this process's.
-        inputs = {
-            f"{kind}:{_moved(path, own, checkout.root)}": state
-            for name, state in record.inputs.items()
-            for kind, _, path in [name.partition(":")]
-        }
-        outputs = tuple(_moved(path, own, checkout.root) for path in record.outputs)
-        return replace(record, inputs=inputs, outputs=outputs)
+        return record
+
+    def _shared_paths(self) -> list[str]:
+        """The paths in the user's tree that runs see as they are."""
+        inputs = map(str, self._job.arm.inputs or ())
+        return [*self._checkout.installed, *inputs, *self._writable()]
+
+    @property
+    def _root(self) -> str:
+        """Where a run sees its revision."""
+        return self._checkout.repository if self._is_sealed else working_root(self._checkout)
+
+    def _outside(self, path: str) -> str:
+        users, own = (
+            moved(path, self._root, to) for to in (self._checkout.repository, self._checkout.root)
+        )
+        is_shared = any(Path(users).is_relative_to(shared) for shared in self._shared_paths())
+        return users if is_shared and not os.path.isfile(own) else own
+
+    def _own_folders(self, writable: list[str]) -> list[str]:
+        return [self._root, *writable]
 
     def _working_folder(self) -> str:
-        return _moved(self.folder(), self._checkout.root, working_root(self._checkout))
+        return moved(self.folder(), self._checkout.root, self._root)
 
     def _localised(self, text: str) -> str:
         """An absolute path to one of the repository's files stands for the copy's."""
         start = rf"(?<![^\s=:,]){re.escape(self._checkout.repository)}(?![^\s/:,])"
-        return re.sub(start, lambda _: working_root(self._checkout), text)
+        return re.sub(start, lambda _: self._root, text)
 
-    def _variables(self, given: Mapping[str, str]) -> dict[str, str]:
-        variables = without_git_location(super()._variables(given))
-        paths = [os.path.dirname(sitecustomize.__file__), variables.get("PYTHONPATH")]
-        return variables | {
-            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-            sitecustomize.REPOSITORY_VARIABLE: self._checkout.repository,
-            sitecustomize.COPY_VARIABLE: working_root(self._checkout),
-        }
+    def _variables(self, given: Mapping[str, str], scratch: Path) -> dict[str, str]:
+        variables = without_git_location(super()._variables(given, scratch))
+        if not self._is_sealed:
+            variables[sitecustomize.REPOSITORY_VARIABLE] = self._checkout.repository
+            variables[sitecustomize.COPY_VARIABLE] = self._root
+        return variables
 
     def _absent_files(self, error: str) -> str:
-        named = [path for path in self._checkout.absent if os.path.basename(path) in error]
-        if not named:
+        absent = self._checkout.absent
+        named = [path for path in absent if Path(path).stem in error]
+        if not (named or (absent and re.search("(?i)no such|not ?found|not exist", error))):
             return ""
         return (
-            f"\nThis revision's copy lacks {listed(named, 5)}, as it does any untracked file and "
-            "any large checkpoint. To give it to both arms, name it with --input or Arm(inputs=)."
+            f"\nRuns do not see untracked or ignored files, such as {listed(named or absent, 5)}. "
+            "Give data to both arms with --input PATH, or Arm(inputs=). Add new code with git add."
         )
-
-    def _require_links_unchanged(self, record: RunRecord, stamps: Mapping[str, str]) -> None:
-        inside = tuple(path + os.sep for path in stamps)
-        changed = [path for path, stamp in stamps.items() if stamp_of(path) != stamp]
-        changed += [
-            real
-            for real in map(os.path.realpath, record.outputs)
-            if real.startswith(inside) and "__pycache__" not in real
-        ]
-        if changed:
-            raise InputError(
-                f"{changed[0]} changed during a run of the {self._job.role} arm. It is an input, "
-                "or too large to copy, so all runs share it with your own tree. Make the script "
-                "write to {out}, or to a folder of its own."
-            )
 
     def _require_own_files(self, record: RunRecord) -> None:
         checkout, where = self._checkout, self._job.where(record.request)
@@ -112,7 +107,7 @@ class RevisionBackend(CommandBackend):
                 )
             if kind not in ("file", "module") or path.startswith(os.path.dirname(checkout.root)):
                 continue
-            own = _moved(path, checkout.repository, checkout.root)
+            own = checkout.in_copy(path)
             if own != path and os.path.isfile(own) and file_state(own) != state:
                 raise InputError(
                     f"{where} read {path} from your working tree, where it differs from "
@@ -125,10 +120,6 @@ def without_git_location(variables: Mapping[str, str]) -> dict[str, str]:
     return {
         name: variable for name, variable in variables.items() if not _GIT_LOCATION.fullmatch(name)
     }
-
-
-def _moved(path: str, source: str, to: str) -> str:
-    return to + path[len(source) :] if (path + os.sep).startswith(source + os.sep) else path
 
 
 @cache

@@ -2,9 +2,11 @@
 
 import math
 import re
+from pathlib import Path
 from typing import Any
 
 from fairtrial.core.arm import Output
+from fairtrial.core.curves import averaged, jitter
 from fairtrial.core.errors import InputError
 from fairtrial.core.param_names import plain, work_counters
 from fairtrial.core.vocabulary import Direction, loss_sign
@@ -13,6 +15,9 @@ from fairtrial.data.readers.logs import Log, parse_log
 
 Row = dict[str, Any]
 
+_END_CHARACTERS = 200_000
+# Entries of a row that no log can name.
+HISTORY, JITTER = "\0history", "\0jitter"
 SPLIT_WORD = re.compile(r"(?<![a-z])(?:validation|valid|val|eval|dev|test)(?![a-z])", re.I)
 
 
@@ -42,6 +47,24 @@ def metric_names(output: Output) -> tuple[str, str]:
     if not (val and test) or plain(val) == plain(test):
         return (name := val or test or "score"), name
     return val, test
+
+
+def text_with_scores(path: Path, output: Output) -> str:
+    """What a command printed. Of a long output: both ends, and the lines around each score."""
+    size = path.stat().st_size
+    with path.open(errors="replace") as file:
+        if size <= 2 * _END_CHARACTERS:
+            return file.read()
+        names = (re.sub(r"[\W_]+", ".{0,3}", name) for name in wanted_names(output))
+        is_score = re.compile(output.pattern or f"(?i){'|'.join(names)}").search
+        kept, before, read = [], "", 0
+        for line in file:
+            read += len(line.encode())
+            if not _END_CHARACTERS < read < size - _END_CHARACTERS or is_score(line):
+                kept += [before, line]  # the line before may have the step
+                line = ""
+            before = line
+    return "".join(kept)
 
 
 def printed_log(printed: str, errors: str, output: Output, where: str) -> Log:
@@ -88,12 +111,39 @@ def pick_scores(log: Log, output: Output, direction: Direction, where: str) -> R
         finals = [as_number(last[key]) for key in keys.values()]
         if all(score is not None and math.isfinite(score) for score in finals):
             chosen = best
+    elif output.pick != "last":
+        chosen = last | {key: _average(rows, key, output.pick, last[key]) for key in keys.values()}
     rest = {key: value for key, value in chosen.items() if key not in ("val", "test")}
     counts = [_work_done(rows, key) for key in keys.values()]
     rest |= {key: max(count.get(key, 0.0) for count in counts) for key in counts[0]}
     if val := keys.get("val"):
-        rest.setdefault("curve", [row[val] for row in rows if val in row])
+        steps, scores = _curve(rows, val)
+        rest |= {HISTORY: list(zip(steps, scores, strict=True))} if steps else {}
+        rest.setdefault("curve", [] if steps else scores)
+    if output.pick == "last":
+        rest[JITTER] = jitter(_curve(rows, [*keys.values()][-1])[1])
     return rest | {name: chosen[key] for name, key in keys.items()}
+
+
+def _curve(rows: list[Row], key: str) -> tuple[list[float], list[float]]:
+    """A score's values, and their steps if each has one."""
+    counter = work_counters({name for row in rows for name in row}).get("steps")
+    steps, scores, step = [], [], None
+    for row in rows:
+        step = row.get(counter or "", step)
+        if isinstance(row.get(key), float):
+            steps.append(step)
+            scores.append(row[key])
+    counted = [step for step in steps if isinstance(step, float) and math.isfinite(step)]
+    return counted if len(counted) == len(steps) and counted == sorted(counted) else [], scores
+
+
+def _average(rows: list[Row], key: str, pick: str, last: Any) -> Any:
+    """A run with no final score keeps that, and gets no average."""
+    if not (isinstance(last, float) and math.isfinite(last)):
+        return last
+    steps, scores = _curve(rows, key)
+    return averaged(pick, steps or range(len(scores)), scores)
 
 
 def _has_no_final_score(rows: list[Row], key: str) -> bool:

@@ -1,12 +1,13 @@
-"""A process's own copy of a revision. It is restored before each run, so no run sees another's."""
+"""Where runs cannot be sealed: a process's own copy of a revision, restored before each run."""
 
 import os
 import shutil
 import socket
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from fairtrial.core.checkout import Checkout
+from fairtrial.core.checkout import Checkout, moved
 from fairtrial.core.errors import InputError
 
 _as_copied: dict[str, tuple[int, ...]] = {}
@@ -16,8 +17,8 @@ def working_root(checkout: Checkout) -> str:
     return os.path.join(os.path.dirname(checkout.root), f"{socket.gethostname()}-{os.getpid()}")
 
 
-def restore(checkout: Checkout) -> None:
-    """Only what the last run changed is copied again."""
+def restore(checkout: Checkout, shared: Iterable[str]) -> None:
+    """Only what the last run changed is copied again. The `shared` paths are linked."""
     if not os.path.isdir(checkout.root):
         raise InputError(
             f"{socket.gethostname()} cannot reach the revision's copy at {checkout.root}. Give "
@@ -25,8 +26,20 @@ def restore(checkout: Checkout) -> None:
         )
     try:
         _mirror(checkout.root, working_root(checkout))
+        for path in shared:
+            link(path, moved(path, checkout.repository, working_root(checkout)))
     except OSError as error:
         raise InputError(f"Cannot copy the revision for a run: {error}.") from None
+
+
+def link(path: str, copy: str) -> None:
+    """Make `copy` lead to `path`. In a folder that both have, the copy's own files stay."""
+    if not os.path.lexists(copy):
+        os.makedirs(os.path.dirname(copy), exist_ok=True)
+        os.symlink(path, copy)
+    elif copy != path and os.path.isdir(path) and os.path.isdir(copy) and not os.path.islink(copy):
+        for name in os.listdir(path):
+            link(os.path.join(path, name), os.path.join(copy, name))
 
 
 def remove(path: str | Path) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import source_from_cache
+from pathlib import Path
 from types import ModuleType
 from typing import IO, Any, TypeVar, cast
 
@@ -176,6 +177,15 @@ def _log(pid: int) -> tuple[IO[bytes], str]:
 
 
 _install_hook = functools.cache(hook.install)
+
+
+def pass_on_log(log: Path, outside: Callable[[str], str]) -> None:
+    """Add a run's own log of opened files to this process's. `outside` translates paths."""
+    if hook.path and log.exists():
+        entries = (entry.split(" ", 2) for entry in os.fsdecode(log.read_bytes()).split("\0")[:-1])
+        lines = (f"{kind} {stamp} {outside(path)}\0" for kind, stamp, path in entries)
+        with open(hook.path, "ab") as file:
+            file.write(os.fsencode("".join(lines)))
 
 
 def with_watcher(variables: dict[str, str]) -> dict[str, str]:

@@ -17,6 +17,7 @@ RULES = (
     controls.inactive_idea,
     controls.nondeterministic,
     controls.ignored_seed,
+    controls.noisy_score,
     controls.collapsed,
     controls.weak_baseline,
     controls.not_replicated,

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fairtrial.core.curves import is_mostly_jitter
 from fairtrial.core.records import RunRecord, mean_of, never_acted
 from fairtrial.core.vocabulary import BOTH, Direction, loss_sign, other
 from fairtrial.result.comparison import Finding
 from fairtrial.verdict.codes import finding
 from fairtrial.verdict.criteria import Criteria
-from fairtrial.verdict.table import MatchedRuns, RunTable
+from fairtrial.verdict.table import ArmRuns, MatchedRuns, RunTable
 
 MOST_REPEATS = 4
 # With four repeats a side, equal runs differ by this many standard errors once in a thousand.
@@ -127,6 +128,35 @@ def ignored_seed(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
                 "and the initialisation."
             )
             yield finding("duplicate_runs", message, bars=BOTH)
+        elif _seeds_only_jitter(arm):
+            message = (
+                f"The {role}'s script sets the same seeds whatever seed it is given, and its runs "
+                "differ no more than repeats of one run do. Make it use its seed, or take {seed} "
+                "out of the command, so that fairtrial varies the script's own."
+            )
+            yield finding("duplicate_runs", message, bars=BOTH)
+
+
+def _seeds_only_jitter(arm: ArmRuns) -> bool:
+    """A GPU's noise makes runs of one fixed seed look like different seeds."""
+    seedings = {run.seeding for run in arm.records}
+    if len(arm.records) < 2 or len(seedings) > 1 or None in seedings or len(arm.repeats) < 2:
+        return False
+    repeats, seeds = (
+        np.std([run.test for run in runs], ddof=1) for runs in (arm.repeats, arm.records)
+    )
+    # Two repeats show the noise only roughly: they are this much closer than it is once in 40.
+    return bool(seeds <= 32 * repeats)
+
+
+def noisy_score(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
+    runs = table.baseline.records
+    if is_mostly_jitter([run.jitter for run in runs], [run.test for run in runs]):
+        message = (
+            "Each run is scored by the last value that it logged, which is much noisier than the "
+            "mean of its neighbours. --pick mean:20 or --pick area would need fewer runs."
+        )
+        yield finding("noisy_score", message)
 
 
 def collapsed(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
