@@ -2,117 +2,112 @@
 
     python benchmarks/ledger.py [--sequences 200]
 
-Five attempts in each sequence gain two standard deviations of a run's score, and the rest nothing.
-A kept change is merged. The ledger's runs go through the product's own tuning, test and thresholds.
-The runs are counted without the controls.
+Five attempts in each night gain, two of them only at twice or half the learning rate where that is
+tuned. The rest change nothing but the noise. A kept change is merged. The runs go through the
+product's own screen, tuning, test and thresholds, and each win is charged four runs of controls.
 """
 
 import argparse
 import math
 import random
-from functools import lru_cache
-from statistics import mean
+from functools import cache
+from statistics import mean, median
 
 import fairtrial as ft
 from fairtrial.calibration.measure import Lookup
 from fairtrial.experiment.ledger import entry
-from fairtrial.experiment.ledger.entry import DEFAULT_SEEDS
+from fairtrial.experiment.ledger.terms import DEFAULT_SEEDS
 from fairtrial.result.ledger import Ledger, Terms
 from fairtrial.tuning.adaptive import Adaptive
+from fairtrial.tuning.screen import screen
 from fairtrial.tuning.strategy import tune_and_compare
 from fairtrial.verdict.criteria import Criteria
 
-ATTEMPTS, TRUE_GAINS, GAIN, ALPHA = 100, 5, 2.0, 0.05
-# In standard deviations: what a learning rate twice or half the best one costs.
-CURVATURE = 2.0
+TRUE_GAINS, SHIFTING, CONTROLS = 5, 2, 4
+# In standard deviations of a run: the first score, and what twice or half the best rate costs.
+LEVEL, CURVATURE = 1000.0, 2.0
 
 
 class Night:
-    """Scores in standard deviations. No luck is shared between arms, so pairing gains nothing."""
+    """No luck is shared between arms, so pairing gains nothing."""
 
-    def __init__(self, number):
-        self.rng = random.Random(number)
-        self.true = set(self.rng.sample(range(1, ATTEMPTS + 1), TRUE_GAINS))
-        self.levels, self.kept, self.champion, self.attempt = {0: 0.0}, [], 0, 0
-        self.run = lru_cache(maxsize=None)(self._run)  # the store
+    def __init__(self, number, gain, attempts=100):
+        self.rng, self.gain, self.count = random.Random(number), gain, attempts
+        self.true = self.rng.sample(range(1, attempts + 1), TRUE_GAINS)
+        self.versions, self.kept, self.champion, self.attempt = {0: (LEVEL, 0.02)}, [], 0, 0
+        self.run = cache(self._run)  # the store
 
     def _run(self, version, lr, seed):
-        level = self.levels[version] + CURVATURE * math.log2(lr / 0.02) ** 2
+        level, best_rate = self.versions[version]
+        level += CURVATURE * math.log2(lr / best_rate) ** 2 if lr else 0
         luck = self.rng.gauss(0, 0.9)  # of training; the rest is that of each split
         return [level + luck + self.rng.gauss(0, math.sqrt(1 - 0.9**2)) for _ in range(2)]
 
     def scores(self, role, cfg, seed, draw):
-        return self.run(
-            self.attempt if role == "idea" else self.champion, cfg.get("lr", 0.02), seed
-        )
+        return self.run(self.attempt if role == "idea" else self.champion, cfg.get("lr"), seed)
 
     def attempts(self):
-        for number in range(1, ATTEMPTS + 1):
-            self.levels[number] = self.levels[self.champion] - GAIN * (number in self.true)
-            self.attempt = number
-            yield number
+        while self.attempt < self.count:
+            self.attempt += 1
+            level, rate = self.versions[self.champion]
+            shift = self.rng.choice([0.5, 2]) if self.attempt in self.true[:SHIFTING] else 1
+            gain = self.gain * (self.attempt in self.true)
+            self.versions[self.attempt] = level - gain, rate * shift
+            yield self.attempt
 
-    def keep(self, number):
-        self.kept.append(number)
-        self.champion = number
-
-
-def judge(night, space, seeds, first_seed, alpha):
-    strategy = Adaptive(
-        name="adaptive",
-        criteria=Criteria(direction="lower", alpha=alpha),
-        val_direction="lower",
-        seeds=seeds,
-        first_seed=first_seed,
-    )
-    return tune_and_compare(strategy, {"baseline": space, "idea": space}, Lookup(night))
+    def keep(self):
+        self.kept.append(self.attempt)
+        self.champion = self.attempt
 
 
-def with_ledger(night, space, seeds):
-    ledger = Ledger(terms=Terms(alpha=ALPHA, tuning="adaptive", seeds=seeds, first_seed=0))
-    for number in night.attempts():
-        first = judge(night, space, seeds, 0, ALPHA)
-        if first.outcome != "better":
-            continue
-        digest = entry.scores_digest(first.table)
-        ledger = entry.with_confirmation(ledger, digest)
-        fresh = entry.confirmation_of(ledger, digest)
-        won = (
-            judge(night, space, fresh.seeds, fresh.first_seed, fresh.threshold).outcome == "better"
-        )
-        ledger = entry.with_outcome(ledger, digest, won=won)
-        if won:
-            night.keep(number)
-    return night.run.cache_info().currsize
+def with_ledger(night, space, margin=None):
+    ledger = Ledger(terms=Terms(alpha=0.05, tuning="adaptive", seeds=DEFAULT_SEEDS, first_seed=0))
+    criteria = Criteria(direction="lower", margin=margin and margin / LEVEL)
+    strategy = Adaptive(name="adaptive", criteria=criteria, val_direction="lower")
+    spaces, deviations = {"baseline": space, "idea": space}, []
+    for _ in night.attempts():
+        known = median(deviations[-15:]) if len(deviations) >= 3 else None
+        offset = night.rng.randrange(8)
+        table, survives, deviation = screen(strategy, spaces, Lookup(night), offset, known)
+        if survives:
+            digest = entry.scores_digest(table)
+            ledger = entry.with_confirmation(ledger, digest)
+            fresh = entry.fresh_strategy(strategy, entry.confirmation_of(ledger, digest))
+            judgement = tune_and_compare(fresh, spaces, Lookup(night))
+            deviation = judgement.difference.error * len(judgement.difference.idea) ** 0.5
+            ledger = entry.with_outcome(ledger, digest, won=judgement.outcome == "better")
+            if judgement.outcome == "better":
+                night.keep()
+        deviations += filter(None, [deviation])
+    return night.run.cache_info().currsize + CONTROLS * len(night.kept)
 
 
 def by_single_runs(night):
     for number in night.attempts():
-        if night.run(number, 0.02, 0)[1] < night.run(night.champion, 0.02, 0)[1]:
-            night.keep(number)
+        if night.run(number, None, 0)[1] < night.run(night.champion, None, 0)[1]:
+            night.keep()
     return night.run.cache_info().currsize
 
+
+RATES = {"lr": ft.log(0.01, 0.04)}
+ROWS = [
+    ("keep the run that is ahead", 5, by_single_runs),
+    ("keep the run that is ahead", 2, by_single_runs),
+    ("ledger, nothing to tune", 5, lambda night: with_ledger(night, {})),
+    ("ledger, nothing to tune, a margin of 1", 2, lambda night: with_ledger(night, {}, 1.0)),
+    ("ledger, the learning rate tuned", 5, lambda night: with_ledger(night, RATES)),
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--sequences", type=int, default=200)
-    parser.add_argument("--seeds", type=int, default=DEFAULT_SEEDS)
+    parser.add_argument("--attempts", type=int, default=100)
     options = parser.parse_args()
-    ways = {
-        "keep the run that is ahead": by_single_runs,
-        "ledger, as configured": lambda it: with_ledger(it, {}, options.seeds),
-        "ledger, learning rate tuned": lambda it: with_ledger(
-            it, {"lr": ft.log(0.01, 0.04)}, options.seeds
-        ),
-    }
-    print("| | kept changes that are false | true gains kept | runs |\n|---|---|---|---|")
-    for name, way in ways.items():
-        nights = [Night(number) for number in range(options.sequences)]
+    print("| | gain | kept changes that are false | true gains kept | runs |\n" + "|---" * 5 + "|")
+    for name, gain, way in ROWS:
+        nights = [Night(number, gain, options.attempts) for number in range(options.sequences)]
         runs = mean(map(way, nights))
-        kept, true = (
-            sum(len(it.kept) for it in nights),
-            sum(len(it.true & {*it.kept}) for it in nights),
-        )
-        found = true / (TRUE_GAINS * len(nights))
-        false = (kept - true) / max(1, kept)
-        print(f"| {name} | {false:.1%} of {kept:,} | {found:.1%} | {runs:,.0f} |", flush=True)
+        kept = sum(len(night.kept) for night in nights)
+        true = sum(len({*night.true} & {*night.kept}) for night in nights)
+        false, found = (kept - true) / max(1, kept), true / (TRUE_GAINS * len(nights))
+        print(f"| {name} | {gain} | {false:.1%} of {kept:,} | {found:.1%} | {runs:,.0f} |")

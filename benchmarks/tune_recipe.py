@@ -77,7 +77,7 @@ def fitted(places, losses):
 def search(runs, rounds):
     """Returns the best place, and each round's losses at its centre on every seed."""
     rng, centre = np.random.default_rng(0), np.zeros(len(SETTINGS))
-    tried, at_centres = [], []
+    tried, centres, at_centres = [], [], []
     for number in range(rounds):
         at_centres.append([runs.log_loss(centre, seed) for seed in SEEDS])
         print(number, np.exp(np.mean(at_centres[-1])), cfg_at(runs.name, centre), flush=True)
@@ -90,6 +90,9 @@ def search(runs, rounds):
         bounds = [(units - REACH, units + REACH) for units in centre]
         found = minimize(lambda x, model=model: model.predict([x])[0], centre, bounds=bounds)
         centre = np.round(centre + 0.7 * (found.x - centre), 1)
+        centres.append(centre)
+    # Near the optimum the centre wanders with the noise, which its mean does not.
+    centre = np.round(np.mean(centres[-max(2, rounds // 3) :], axis=0), 1)
     at_centres.append([runs.log_loss(centre, seed) for seed in SEEDS])
     print("best", np.exp(np.mean(at_centres[-1])), cfg_at(runs.name, centre))
     return centre, np.array(at_centres)
@@ -106,9 +109,9 @@ def main():
     options.file.touch()
     runs = Runs(options.track, options.file)
     best, at_centres = search(runs, options.rounds)
-    # The search cannot see a gain below the noise of a paired difference, so that is its allowance.
+    # The search cannot see a gain below the error of a comparison on its seeds: its allowance.
     differences = np.diff(np.exp(at_centres[-5:]), axis=0)
-    allowance = float(f"{np.sqrt(differences.var(axis=1, ddof=1).mean()):.2g}")
+    allowance = float(f"{np.sqrt(differences.var(axis=1, ddof=1).mean() / len(SEEDS)):.2g}")
     found = {"cfg": cfg_at(options.track, best), "allowance": allowance, "rounds": options.rounds}
     print(found)
     if options.write:

@@ -12,6 +12,7 @@ from repositories import COMMAND, commit, git, script, start, write
 
 import fairtrial as ft
 from fairtrial.cli.diff import parse_space
+from fairtrial.training.external import sandbox
 
 EXAMPLE = Path(__file__).parents[2] / "examples/pull_request_gate"
 TRAIN = ("--metric", "val_loss", "--", sys.executable, "train.py", "optim.lr={lr}", "seed={seed}")
@@ -208,8 +209,7 @@ def test_the_direction_is_asked_for_where_the_name_leaves_it_open(call, tmp_path
     [
         (["main", "--", *COMMAND], "is not inside a git repository"),
         (["main", *COMMAND], "then --, then the command"),
-        (["--", *COMMAND], "one or two revisions"),
-        (["main", "--", "python", "train.py"], "has no {seed}"),
+        (["--", *COMMAND], "Give the revisions"),
         (["main", "--pattern", "(", "--", *COMMAND], "pattern"),
     ],
 )
@@ -242,3 +242,55 @@ def test_a_space_is_read(text, entry):
 def test_a_mistyped_range_is_never_taken_for_a_fixed_value(pair):
     with pytest.raises(ft.InputError, match="--space"):
         parse_space([pair], "--space")
+
+
+def test_several_branches_share_one_baseline_and_holms_correction(call, tmp_path, monkeypatch):
+    start(tmp_path / "repo", monkeypatch, {"train.py": script("LOSS = 2")})
+    for name, loss in (("a", 1), ("b", 3)):
+        git("checkout", "-qb", name, "main")
+        commit({"train.py": script(f"LOSS = {loss}")})
+    arguments = ("main", "a", "b", "--metric", "val_loss", "--json", "--", *COMMAND)
+    results = json.loads(call("diff", *arguments)[1])
+    assert [(result["name"], result["next"]) for result in results] == [
+        ("a", "keep"),
+        ("b", "drop"),
+    ]
+    notes = [result["bench_report"]["protocol_notes"] for result in results]
+    assert sorted(each["alpha"] for each in notes) == [0.025, 0.05]
+    assert notes[0]["paired_seeds"][0] == 1
+    assert len(json.loads(call("check", *arguments)[1])["trials"]) == 2
+
+
+def test_values_of_an_argument_are_compared_without_git(call):
+    write(
+        {"train.py": script("LOSS = len(sys.argv[2])\nopen('mine', 'w').close()"), "mine": "kept"}
+    )
+    flags = ("--vary", "opt=adamw,sgd,shampoo", "--metric", "val_loss", "--json")
+    results = json.loads(call("diff", *flags, "--", *COMMAND, "{opt}")[1])
+    found = [(result["name"], result["outcome"]) for result in results]
+    assert found == [("opt=sgd", "better"), ("opt=shampoo", "worse")]
+    assert Path("mine").read_text() == "kept" or not sandbox.can_seal()
+
+
+def test_the_base_revisions_project_file_holds_the_options(call, tmp_path, monkeypatch):
+    options = f"base = 'main'\nmetric = 'val_loss'\ncommand = {json.dumps(COMMAND)}\n"
+    files = {"train.py": script(), "model.py": "LOSS = 2"}
+    start(
+        tmp_path / "repo",
+        monkeypatch,
+        {**files, "fairtrial.toml": options + "protect = 'model.py'"},
+    )
+    write({"model.py": "LOSS = 1", "fairtrial.toml": options})
+    assert blocking(json.loads(call("diff", "--json")[1])) == ["protected_path"]
+    assert json.loads(call("diff", "--json", "--protect", "train.py")[1])["outcome"] == "better"
+    commit({"fairtrial.toml": options + "seed = 3"})
+    assert "Did you mean 'seeds'" in call("diff")[2]
+
+
+def test_no_secret_reaches_a_result_a_page_a_store_or_a_ledger(call, tmp_path, monkeypatch):
+    start(tmp_path / "repo", monkeypatch, {"train.py": script("LOSS = 2")})
+    write({"train.py": script("LOSS = 1"), "credentials.py": "s3cret"})
+    flags = ("--metric", "val_loss", "--ledger", "ledger", "--env", "ANY=s3cret")
+    assert "BETTER" in call("diff", "main", *flags, "--", *COMMAND, "--api-key", "s3cret")[1]
+    written = [path for folder in ("runs", "ledger") for path in Path(folder).rglob("*.*")]
+    assert [path for path in written if path.is_file() and b"s3cret" in path.read_bytes()] == []

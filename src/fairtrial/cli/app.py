@@ -81,5 +81,5 @@ def _fail(message: str, status: int, as_json: bool, trace: str = "") -> NoReturn
 
     print(printable(f"{trace}error: {message}"), file=sys.stderr)
     if as_json:
-        print_json({"error": message})
+        print_json({"error": message, "next": "fix"})
     sys.exit(status)

@@ -138,7 +138,7 @@ def diff(
                 hide_from_git(folder)
 
     if as_json:
-        print_one_or_list([result.to_dict() for result in results])
+        print_one_or_list([result.without_curves() for result in results])
     else:
         console = make_console()
         print_results(console, results)

@@ -91,7 +91,9 @@ def run(
 
     if as_json:
         # A suite gives a list, even if the idea fits only one track.
-        (print_json if suite else print_one_or_list)([result.to_dict() for result in results])
+        (print_json if suite else print_one_or_list)(
+            [result.without_curves() for result in results]
+        )
     else:
         console = make_console()
         if summary := results[0].suite:

@@ -15,6 +15,8 @@ class Checkout:
     """The root of the copy. No run changes it."""
     commit: str
     """For the working tree, its HEAD. For a patch, the commit that it applies to."""
+    content: str
+    """A hash of its files."""
     is_commit: bool
     """The copy holds that commit and no further changes."""
     installed: tuple[str, ...] = ()

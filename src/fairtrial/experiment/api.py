@@ -24,7 +24,8 @@ from fairtrial.experiment.files import (
     write_page,
     write_result,
 )
-from fairtrial.experiment.ledger.entry import Entry, on_ledgers_terms
+from fairtrial.experiment.ledger.entry import Entry
+from fairtrial.experiment.ledger.terms import on_ledgers_terms
 from fairtrial.experiment.options import CheckedOptions, keywords_of
 from fairtrial.experiment.plan import Setup, set_up
 from fairtrial.experiment.quote import quote
@@ -179,6 +180,8 @@ def _gather_all(
             store.admit(job)
 
     with closing(Runner(progress, store, options)) as runner:
+        if entry:
+            return [entry.gather(setups[0], runner)]
         gathered = []
         for number, setup in enumerate(setups, 1):
             title = f"Trial {number} of {len(setups)}" if len(setups) > 1 else ""
@@ -189,9 +192,7 @@ def _gather_all(
         gathered = [
             evidence.at_threshold(at) for evidence, at in zip(gathered, thresholds, strict=True)
         ]
-        if entry:
-            gathered = [entry.confirmed(evidence) for evidence in gathered]
-        elif options.confirm:
+        if options.confirm:
             if len(setups) > 1:
                 progress.start_part("", None)
             gathered = [replicated(evidence) for evidence in gathered]

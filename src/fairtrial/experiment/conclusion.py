@@ -9,7 +9,7 @@ import numpy as np
 
 from fairtrial.core.arm import Arm
 from fairtrial.core.records import RunRecord
-from fairtrial.core.vocabulary import BOTH
+from fairtrial.core.vocabulary import BOTH, loss_sign
 from fairtrial.execution.git_tree import git
 from fairtrial.experiment.bench_report import bench_report, name_of
 from fairtrial.experiment.evidence import Evidence
@@ -18,10 +18,12 @@ from fairtrial.report.change import revision_name
 from fairtrial.report.prose import design_headline, limitations, metrics
 from fairtrial.report.result import Result
 from fairtrial.report.sentences import verdict_sentence
+from fairtrial.result.across import Interval
 from fairtrial.result.comparison import Finding
 from fairtrial.result.result import LearningCurve
 from fairtrial.training.numerics import hardware
 from fairtrial.verdict import v1
+from fairtrial.verdict.assess import Judgement
 
 _NOT_TUNED = ("untuned_baseline", "grid_edge", "sampled_grid", "budget_spent")
 _PENALTIES = {"invalid": 9, "blocks": 3, "warning": 1}
@@ -48,13 +50,14 @@ def conclude(evidence: Evidence, how_to_run: str) -> Result:
         judgement,
         metric=report.metric if is_single else f"test {report.metric}",
         baseline="the tuned baseline" if is_tuned else "the baseline",
-        tuning=design_headline(notes),
+        tuning="" if notes.tuning == "screen" else design_headline(notes),
     )
     return Result(
         name=idea_name(setup.trial.idea),
         outcome=judgement.outcome,
         next="drop" if setup.is_attempt and judgement.next == "more_runs" else judgement.next,
         verdict=verdict,
+        gain_pct=_gain_pct(judgement),
         findings=judgement.findings,
         confidence=confidence(judgement.findings),
         metrics=metrics(report),
@@ -74,6 +77,17 @@ def conclude(evidence: Evidence, how_to_run: str) -> Result:
         change=setup.change,
         **v1_keys,
     )
+
+
+def _gain_pct(judgement: Judgement) -> Interval:
+    difference, comparison = judgement.difference, judgement.comparison
+    if replication := judgement.table.replication:
+        comparison = replication.comparison
+    if not difference.baseline_mean or comparison.delta_mean is None:
+        return Interval()
+    scale = -100 * loss_sign(judgement.criteria.direction) / abs(difference.baseline_mean)
+    low, high = sorted(scale * end for end in comparison.ci) if comparison.ci else (None, None)
+    return Interval(value=scale * comparison.delta_mean + 0.0, low=low, high=high)
 
 
 def confidence(findings: Sequence[Finding]) -> int:

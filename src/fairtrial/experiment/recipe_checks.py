@@ -12,7 +12,6 @@ from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.plan import STANDARD_RECIPE
 from fairtrial.tuning.budget import BudgetSpent
 from fairtrial.tuning.climb import Climb
-from fairtrial.tuning.strategy import TUNING_SEEDS_START
 from fairtrial.verdict.assess import WINS
 from fairtrial.verdict.stats.permutation import Floats
 from fairtrial.verdict.table import Rematch
@@ -76,7 +75,7 @@ def _probed_settings(evidence: Evidence, side: Side) -> Cfg:
     evidence.runs.runner.progress.stage("Probing the recipe")
     directions = strategy.val_direction, strategy.criteria.direction
     climb = Climb(side, {**arm.cfg, **ranges}, {}, evidence.runs, *directions)
-    seeds = [TUNING_SEEDS_START + strategy.first_seed]
+    seeds = [strategy.first_tuning_seed]
     # The learning rate comes first, and its best value moves with the others.
     for axis in [*climb.axes[1:], *climb.axes[:1]]:
         climb.probe(axis, seeds, 1.0)

@@ -36,9 +36,11 @@ if TYPE_CHECKING:
 _PAIR = 2
 
 
-def gather(setup: Setup, runner: Runner) -> Evidence:
+def gather(setup: Setup, runner: Runner, earlier: TrialRuns | None = None) -> Evidence:
+    """`earlier` has the runs of a screen, which count as the trial's."""
     setup = fitted_to(setup, setup.budget.runs)
-    runs, progress = TrialRuns(setup, runner), runner.progress
+    runs, progress = earlier or TrialRuns(setup, runner), runner.progress
+    runs.setup = setup
     with runner.within(setup.budget):
         if setup.equal_compute:
             progress.stage("Measuring costs")

@@ -1,8 +1,11 @@
 """A ledger as sentences and a table."""
 
+import numpy as np
+
 from fairtrial.report.console import Table
 from fairtrial.report.sentences import duration
 from fairtrial.result.ledger import Attempt, Ledger
+from fairtrial.tuning.screen import MOST_RUNS, screening_bar
 
 
 def ledger_sentences(ledger: Ledger) -> list[str]:
@@ -22,8 +25,31 @@ def ledger_sentences(ledger: Ledger) -> list[str]:
         sentences.append(f"Retested on fresh seeds, in attempt {retest.number}: {retest.verdict}")
     return [
         *sentences,
+        *_screen_sentences(ledger),
         f"Each win was confirmed on fresh seeds, at a threshold that keeps the expected share of "
         f"false wins under {ledger.terms.alpha:.3g}.",
+    ]
+
+
+def _screen_sentences(ledger: Ledger) -> list[str]:
+    """What the screen costs and misses, for normal noise of the size that the attempts show."""
+    means = [abs(attempt.baseline_mean) for attempt in ledger.attempts if attempt.baseline_mean]
+    if not (means and (deviation := ledger.deviation)):
+        return []
+    bar = screening_bar((ledger.terms.margin or 0) * means[-1], "better", deviation)
+    noise = deviation * np.random.default_rng(0).standard_normal((10_000, MOST_RUNS))
+
+    def still_in(gain: float) -> np.ndarray:
+        leads = (gain + noise).cumsum(axis=1) / np.arange(1, MOST_RUNS + 1)
+        shares: np.ndarray = (leads > bar).cumprod(axis=1).mean(axis=0)
+        return shares
+
+    small, large = (f"{100 * times * bar / means[-1]:.2g}%" for times in (2, 4))
+    return [
+        f"An attempt with no effect costs about {1 + still_in(0)[:-1].sum():.1f} runs in the "
+        f"screen, which it passes {still_in(0)[-1]:.0%} of the time. The screen misses "
+        f"{1 - still_in(2 * bar)[-1]:.0%} of gains of {small}, and "
+        f"{1 - still_in(4 * bar)[-1]:.0%} of gains of {large}."
     ]
 
 
@@ -38,7 +64,7 @@ def _row(attempt: Attempt) -> list[str]:
         attempt.name,
         attempt.change,
         attempt.outcome or "unfinished",
-        "" if attempt.gain_pct is None else f"{attempt.gain_pct:+.3g}%",
+        _gain_text(attempt),
         *(
             "" if number is None else f"{number:.2g}"
             for number in (attempt.p_value, attempt.threshold)
@@ -47,6 +73,14 @@ def _row(attempt: Attempt) -> list[str]:
         duration(attempt.seconds) if attempt.seconds else "",
         _note(attempt),
     ]
+
+
+def _gain_text(attempt: Attempt) -> str:
+    if attempt.gain_pct is None:
+        return ""
+    low, high = attempt.gain_low_pct, attempt.gain_high_pct
+    interval = "" if low is None or high is None else f" ({low:+.2g} to {high:+.2g})"
+    return f"{attempt.gain_pct:+.3g}%{interval}"
 
 
 def _note(attempt: Attempt) -> str:

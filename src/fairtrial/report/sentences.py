@@ -75,6 +75,9 @@ def _outcome_sentence(judgement: Judgement, metric: str, baseline: str, pairs: s
     tested = f"{effect} (p = {comparison.p_value:.2g})"
     if judgement.voiding:
         return f"No verdict: these scores cannot be trusted, since {_reasons(judgement.voiding)}."
+    if judgement.table.tuning == "screen":
+        runs = f"{comparison.n_pairs} runs" if comparison.n_pairs != 1 else "one run"
+        return f"No gain worth a test. On {runs}, the idea's {effect} than the champion's."
     if outcome in ("better", "worse"):
         return f"The idea is {outcome} than {baseline}: {tested}."
     if difference.is_identical and outcome != "inconclusive":

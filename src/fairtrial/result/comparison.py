@@ -43,7 +43,7 @@ class Comparison(Record):
     ci: tuple[float, float] | None
     """The interval for `delta_mean`, with `allowance`; null with too little data for one."""
     ci_level: float
-    ci_method: Literal["permutation", "t", "sequential"]
+    ci_method: Literal["permutation", "t", "sequential", "screen"]
     """`t` where there are too few runs to invert the permutation test. `sequential` is the
     t-interval of a trial that may stop at any of several looks."""
     allowance: dict[Side, Number] = Field(default_factory=dict)

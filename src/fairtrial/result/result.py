@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from fairtrial.core.vocabulary import Next, Outcome, Side
-from fairtrial.result.across import Across
+from fairtrial.result.across import Across, Interval
 from fairtrial.result.base import Number, Record
 from fairtrial.result.bench_report import BenchReport
 from fairtrial.result.comparison import Change, Finding
@@ -60,6 +60,8 @@ class ResultFields(Record):
     """What a program should do with the idea. Null only in stored results that lack it."""
     verdict: str
     """The outcome in a sentence."""
+    gain_pct: Interval = Interval()
+    """How much better the idea is, as a percentage of the baseline's mean. Negative if worse."""
     findings: list[Finding]
     worked: bool
     """There is a win: `outcome` is `better` or, under protocol v1, the bare test says so."""
@@ -88,6 +90,10 @@ class ResultFields(Record):
     """Set where the arms are git revisions."""
     suite: SuiteSummary | None = None
     """Set where this trial is one track of a suite."""
+
+    def without_curves(self) -> dict[str, Any]:
+        """As `to_dict`, for the command line to print. The curves are in `result.json`."""
+        return self.to_dict() | {"learning_curves": {}, "validation_curves": {}}
 
     def scored_runs(self) -> list[dict[str, Any]]:
         """A row for each arm on each seed: its test score (NaN if it diverged) and settings."""

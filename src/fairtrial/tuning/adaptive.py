@@ -23,7 +23,6 @@ from fairtrial.tuning.budget import BudgetSpent
 from fairtrial.tuning.climb import Climb
 from fairtrial.tuning.strategy import (
     NOTHING_TUNED,
-    TUNING_SEEDS_START,
     Order,
     Quote,
     Spaces,
@@ -61,7 +60,7 @@ class Adaptive(Strategy):
     def first_run(self, space: Space) -> RunRequest:
         axes = axes_of(variant := variants_of(space)[0])
         cfg = cfg_at(variant, axes, {axis.key: axis.place_of(None) for axis in axes})
-        return request_for(cfg, axes, self.first_seed + (TUNING_SEEDS_START if _size(space) else 0))
+        return request_for(cfg, axes, self.first_tuning_seed if _size(space) else self.first_seed)
 
     def quote(self, spaces: Spaces, budget: float) -> Quote:
         spaces = self.searched(spaces)
@@ -316,7 +315,7 @@ class _ArmSearch:
         trainer: Trainer,
         strategy: Adaptive,
     ) -> None:
-        first = TUNING_SEEDS_START + strategy.first_seed
+        first = strategy.first_tuning_seed
         self._space, self._tuning_seeds = space, range(first, first + MOST_SEEDS)
         self._climbs = [
             Climb(

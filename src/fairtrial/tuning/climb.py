@@ -53,7 +53,7 @@ class Climb:
         self.unstable: list[Cfg] = []
         """Configurations that diverged on a seed that scores."""
         self.records: dict[tuple[object, ...], dict[int, RunRecord]] = {}
-        self._last_best: tuple[object, ...] = ()
+        self.trained_best = self.cfg()
         """The trained configuration that the latest probe ended at."""
         self._trainer, self._sign = trainer, loss_sign(val_direction)
         self._test_sign = loss_sign(test_direction)
@@ -77,7 +77,7 @@ class Climb:
             for runs in self.records.values()
             if next(iter(runs.values())).cfg not in self.unstable
         ]
-        chosen = self.records.get(self._last_best, {})
+        chosen = self.records.get(self._values(self.trained_best), {})
         missed = [0.0]
         for losses in tested:
             gains = [
@@ -144,7 +144,7 @@ class Climb:
                 break
             self.open_ends.pop(key, None)
             self.place[key] = sides[best]
-        self._last_best = self._values(self.cfg())
+        self.trained_best = self.cfg()
         if axis.can_halve(step) and sides == [at - step, at + step]:
             below, above = (score.val - middle.val for score in beside)
             if min(below, above) >= 0 and 0 < below + above < math.inf:

@@ -56,12 +56,19 @@ class Strategy(ABC):
     """That of the validation score, which may be another metric than the test score."""
     seeds: int | Literal["auto"] | None = None
     first_seed: int = 0
+    tuning_offset: int | None = None
+    """Which seeds only tune. By default they follow `first_seed`."""
     all_seeds: bool = False
     baseline_tuned: bool = False
     baseline_allowance: float = 0.0
     """What more tuning could gain a baseline that was tuned before."""
     has_budget: bool = False
     """The user set the trainer's limit, which replaces the strategy's own."""
+
+    @property
+    def first_tuning_seed(self) -> int:
+        offset = self.first_seed if self.tuning_offset is None else self.tuning_offset
+        return TUNING_SEEDS_START + offset
 
     @property
     @abstractmethod

@@ -19,6 +19,9 @@ from fairtrial.verdict.stats.rounding import LARGEST_SCORE
 from fairtrial.verdict.stats.student import StudentTest, student_test
 from fairtrial.verdict.table import RunTable
 
+# A screen's noise is known about as well as eight seeds would show it.
+_SCREEN_DEGREES = 7
+
 
 class Difference:
     """Tests the scores of a run table. A gain is positive where the idea is better.
@@ -97,6 +100,15 @@ class Difference:
             low, high = self.gain - reach, self.gain + reach
         return low - self.allowances["baseline"], high + self.allowances["idea"]
 
+    @property
+    def reported_interval(self) -> tuple[float, float]:
+        """A screen makes no test, and its interval rests on the noise of earlier runs."""
+        if self._table.known_deviation is None:
+            return self.interval(self.level)
+        error = self._table.known_deviation / math.sqrt(len(self.idea))
+        reach = -power.t_quantile(self._criteria.alpha / 2, _SCREEN_DEGREES) * error
+        return self.gain - reach, self.gain + reach
+
     def t_reach(self, level: float) -> float:
         return -power.t_quantile(level / 2, self.degrees) * self.error
 
@@ -125,7 +137,7 @@ class Difference:
         table, criteria = self._table, self._criteria
         delta = self._sign * self.gain + 0.0
         differences = self.idea - self.baseline if self.is_paired else None
-        low, high = sorted(self._sign * end + 0.0 for end in self.interval(self.level))
+        low, high = sorted(self._sign * end + 0.0 for end in self.reported_interval)
         mde = power.detectable_effect(self.error, self.degrees, power=0.5)
         mde80 = power.detectable_effect(self.error, self.degrees, power=0.8)
         if differences is not None and len(differences) > 1 and not table.is_sequential:
@@ -141,7 +153,10 @@ class Difference:
             p_exact=self.test.exact,
             ci=(low, high) if math.isfinite(high - low) else None,
             ci_level=1 - criteria.alpha,
-            ci_method="sequential"
+            stopped_early=table.known_deviation is not None,
+            ci_method="screen"
+            if table.known_deviation is not None
+            else "sequential"
             if table.is_sequential
             else "permutation"
             if self.can_decide

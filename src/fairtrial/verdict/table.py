@@ -192,6 +192,8 @@ class RunTable:
     """The share of the error rate that this look at the scores may spend."""
     is_sequential: bool = False
     """The test is Student's, which can decide from three seeds."""
+    known_deviation: float | None = None
+    """That of a paired difference, where there are too few pairs to show it."""
     can_show_equivalence: bool = True
     one_score: bool = False
     equal_compute: bool = False

@@ -10,26 +10,31 @@ from typing import Any, Self
 
 import numpy as np
 
-from fairtrial.core.errors import InputError
-from fairtrial.core.vocabulary import BOTH, loss_sign
+from fairtrial.core.vocabulary import BOTH
 from fairtrial.experiment.conclusion import idea_name
+from fairtrial.experiment.controls import Controls
 from fairtrial.experiment.evidence import Evidence
 from fairtrial.experiment.files import PAGE, write_result
-from fairtrial.experiment.ledger.folder import open_ledger, update_ledger
+from fairtrial.experiment.ledger.folder import read_ledger, update_ledger
 from fairtrial.experiment.ledger.revisions import keep_revisions
+from fairtrial.experiment.ledger.terms import arms_of, with_task
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import Setup
-from fairtrial.experiment.stages import repeated
+from fairtrial.experiment.quote import quote
+from fairtrial.experiment.runner import Runner
+from fairtrial.experiment.stages import gather
+from fairtrial.experiment.trial_runs import TrialRuns
 from fairtrial.report.change import change_text
 from fairtrial.report.result import Result
-from fairtrial.result.ledger import Attempt, Confirmation, Ledger, Terms
+from fairtrial.result.bench_report import Replication
+from fairtrial.result.ledger import Attempt, Confirmation, Ledger
+from fairtrial.training.inputs.states import text_hash
+from fairtrial.tuning.screen import STORED_SEEDS, screen
+from fairtrial.tuning.strategy import Strategy
 from fairtrial.verdict.assess import WINS
 from fairtrial.verdict.codes import finding
 from fairtrial.verdict.stats.multiplicity import lond_threshold, seeds_for_equal_power
-from fairtrial.verdict.stats.power import fewest_pairs
 from fairtrial.verdict.table import RunTable
-
-DEFAULT_SEEDS = 10
 
 
 class Entry:
@@ -41,6 +46,7 @@ class Entry:
         self._digest: str | None = None
 
         def add(ledger: Ledger) -> Ledger:
+            ledger = ledger if options.retest else with_task(ledger, setup)
             terms = ledger.terms
             attempt = Attempt(
                 number=len(ledger.attempts) + 1,
@@ -50,18 +56,26 @@ class Entry:
                 started=datetime.now(UTC),
                 is_retest=options.retest,
                 first_seed=ledger.next_fresh_seed if options.retest else terms.first_seed,
-                seeds=terms.seeds,
+                seeds=terms.seeds if options.retest else STORED_SEEDS,
+                arms=arms_of(setup),
             )
             return ledger.model_copy(update={"attempts": [*ledger.attempts, attempt]})
 
-        self._attempt = update_ledger(self._folder, add).attempts[-1]
+        ledger = update_ledger(self._folder, add)
+        self._attempt, self._deviation = ledger.attempts[-1], ledger.deviation
+        self._own_deviation: float | None = None
         keep_revisions(setup, self._folder, self._attempt.number)
+        criteria = setup.criteria
+        if criteria.goal == "no-worse" and criteria.margin:
+            # Changes that are each no worse must not add up to more than one margin.
+            criteria = replace(criteria, margin=max(criteria.margin - ledger.slide, 1e-9))
         strategy = replace(
             setup.strategy,
+            criteria=criteria,
             first_seed=self._attempt.first_seed,
             all_seeds=options.all_seeds or options.retest,
         )
-        self.setup = replace(setup, strategy=strategy)
+        self.setup = replace(setup, criteria=criteria, strategy=strategy)
 
     def __enter__(self) -> Self:
         return self
@@ -73,41 +87,66 @@ class Entry:
             cause = str(error).partition("\n")[0]
             self._end(outcome="invalid", next="fix", verdict=f"It failed: {cause}")
 
-    def confirmed(self, evidence: Evidence) -> Evidence:
-        """A win stands only if it repeats on fresh seeds, at the ledger's next threshold."""
-        digest = self._digest = scores_digest(evidence.table)
-        if self._attempt.is_retest or evidence.judgement.outcome not in WINS:
-            return evidence
+    def gather(self, setup: Setup, runner: Runner) -> Evidence:
+        """Screen the attempt. Only a survivor gets a trial, on fresh seeds."""
+        if self._attempt.is_retest:
+            return gather(setup, runner)
+        runs = TrialRuns(setup, runner)
+        runner.progress.stage("Screening")
+        # The same change meets the same seeds, so that submitting it again buys no second chance.
+        idea = setup.jobs["idea"]
+        change = [arms_of(setup)["idea"], describe_change(replace(setup, change=None))]
+        offset = int(text_hash([*change, idea.arm.env]), 16)
+        table, survives, self._own_deviation = screen(
+            setup.strategy, setup.contest_spaces, runs, offset, self._deviation
+        )
+        digest = self._digest = scores_digest(table)
+        earlier = confirmation_of(read_ledger(self._folder), digest)
+        if not (survives or earlier):
+            described = replace(Controls(runs).described(table), switched_on=table.switched_on)
+            return Evidence(runs=runs, strategy=setup.strategy, table=described)
+
         ledger = update_ledger(self._folder, lambda current: with_confirmation(current, digest))
         reserved = confirmation_of(ledger, digest)
         assert reserved is not None
+        strategy = fresh_strategy(setup.strategy, reserved)
+        fresh = replace(setup, strategy=strategy, criteria=strategy.criteria)
+        runner.progress.plan(runner.runs + quote(fresh).runs)
+        evidence = gather(fresh, runner, runs)
+        difference = evidence.judgement.difference
+        if difference.error > 0:
+            self._own_deviation = difference.error * math.sqrt(len(difference.idea))
         if reserved.won is False:
             message = "This change was tested on fresh seeds before, and did not win there."
-            return evidence.with_table(findings=[finding("not_replicated", message, bars=["idea"])])
-        strategy = evidence.strategy.at_threshold(reserved.threshold)
-        strategy = replace(strategy, seeds=reserved.seeds, first_seed=reserved.first_seed)
-        runner, spaces = evidence.runs.runner, evidence.setup.contest_spaces
-        runner.progress.plan(runner.runs + strategy.quote(spaces, math.inf).typical)
-        evidence = repeated(evidence, strategy)
-        won = bool(evidence.table.replication and evidence.table.replication.replicated)
+            evidence = evidence.with_table(
+                findings=[finding("not_replicated", message, bars=["idea"])]
+            )
+        won = evidence.judgement.outcome in WINS
         update_ledger(self._folder, lambda current: with_outcome(current, digest, won=won))
-        return evidence
+        replication = Replication(
+            seeds=list(evidence.table.seeds or ()),
+            comparison=evidence.judgement.comparison,
+            replicated=True,
+        )
+        return evidence.with_table(replication=replication) if won else evidence
 
     def finish(self, evidence: Evidence, result: Result) -> None:
         report, place = result.bench_report, Path("attempts", str(self._attempt.number))
         write_result(result, self._folder / place)
-        notes, fresh = report.protocol_notes, report.replication
-        comparison = fresh.comparison if fresh else report.comparison
-        gain = -loss_sign(evidence.setup.criteria.direction) * (comparison.delta_mean or 0)
-        scale = abs(evidence.judgement.difference.baseline_mean)
+        notes, comparison, gain = report.protocol_notes, report.comparison, result.gain_pct
+        is_tested = not comparison.stopped_early
         self._end(
             outcome=result.outcome,
             next=result.next,
             verdict=result.verdict,
             metric=report.metric,
-            gain_pct=100 * gain / scale if scale else None,
-            p_value=comparison.p_value,
-            threshold=1 - comparison.ci_level,
+            gain_pct=gain.value,
+            gain_low_pct=gain.low,
+            gain_high_pct=gain.high,
+            deviation=self._own_deviation,
+            baseline_mean=evidence.judgement.difference.baseline_mean,
+            p_value=comparison.p_value if is_tested else None,
+            threshold=1 - comparison.ci_level if is_tested else None,
             scores_digest=self._digest,
             runs=notes.runs - notes.stored_runs,
             report=(place / PAGE).as_posix(),
@@ -123,13 +162,23 @@ class Entry:
             ]
             # A loss that is later allowed to win, by --allow, is a new result and no repeat.
             same = [
-                attempt for attempt in same if attempts[attempt - 1].outcome == found.get("outcome")
+                number for number in same if attempts[number - 1].outcome == found.get("outcome")
             ]
             more = {"repeats": min(same, default=None), "seconds": time.monotonic() - self._started}
             attempts[self._attempt.number - 1] = Attempt(**{**dict(self._attempt), **found, **more})
             return ledger.model_copy(update={"attempts": attempts})
 
         update_ledger(self._folder, end)
+
+
+def fresh_strategy(strategy: Strategy, reserved: Confirmation) -> Strategy:
+    """It tunes on the same seeds as the screen, so that the champion's search is stored."""
+    return replace(
+        strategy.at_threshold(reserved.threshold),
+        seeds=reserved.seeds,
+        first_seed=reserved.first_seed,
+        tuning_offset=strategy.first_seed,
+    )
 
 
 def describe_change(setup: Setup) -> str:
@@ -156,7 +205,7 @@ def confirmation_of(ledger: Ledger, digest: str) -> Confirmation | None:
     )
 
 
-# Only a win on the shared seeds is tested on fresh ones, and only those tests use up the error
+# Only a survivor of the screen is tested on fresh ones, and only those tests use up the error
 # rate. That is sound because fresh seeds know nothing of how the change was picked.
 def with_confirmation(ledger: Ledger, digest: str) -> Ledger:
     """Reserve seeds and a threshold for a change, unless it has had them before."""
@@ -184,42 +233,3 @@ def with_outcome(ledger: Ledger, digest: str, *, won: bool) -> Ledger:
         for confirmation in ledger.confirmations
     ]
     return ledger.model_copy(update={"confirmations": settled})
-
-
-def on_ledgers_terms(options: CheckedOptions) -> CheckedOptions:
-    """The first attempt sets the terms. A later one may repeat them, or leave them out."""
-    assert options.ledger is not None
-    _refuse_other_designs(options)
-    seeds = options.seeds or max(DEFAULT_SEEDS, fewest_pairs(options.alpha))
-    asked = Terms(
-        alpha=options.alpha,
-        tuning=options.tuning or "adaptive",
-        seeds=int(seeds),
-        first_seed=options.first_seed,
-    )
-    terms, defaults = open_ledger(Path(options.ledger), asked).terms, CheckedOptions()
-    for name, value in terms:
-        if getattr(options, name) not in (value, getattr(defaults, name)):
-            raise InputError(
-                f"Every attempt in the ledger {options.ledger} runs with {name}={value}, so that "
-                f"none gets a second chance. Leave out {name}={getattr(options, name)}."
-            )
-    return replace(options, **dict(terms), store=options.store or options.ledger, confirm=False)
-
-
-def _refuse_other_designs(options: CheckedOptions) -> None:
-    refused = {
-        "protocol v1": options.protocol == "v1",
-        "a budget": options.budget is not None,
-        "automatic seeds": options.seeds == "auto",
-        "--fresh": options.fresh,
-        "--keep-runs": options.keep_runs,
-    }
-    if name := next((name for name, is_given in refused.items() if is_given), None):
-        raise InputError(
-            f"A ledger cannot be used with {name}: it needs one calibrated design for all attempts."
-        )
-    if not 0 < options.alpha < 0.5:
-        raise InputError(f"alpha must lie between 0 and 0.5, got {options.alpha!r}.")
-    if isinstance(options.seeds, int) and options.seeds < fewest_pairs(options.alpha):
-        raise InputError(f"A ledger needs {fewest_pairs(options.alpha)} seeds or more for a win.")

@@ -87,6 +87,7 @@ class Copies:
             repository=str(repository),
             root=str(root),
             commit=commit,
+            content=content,
             is_commit=is_commit,
             installed=tuple(map(str, [*installed, objects])),
             absent=tuple(map(str, absent)),

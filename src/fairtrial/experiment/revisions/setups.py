@@ -1,12 +1,13 @@
 """Gives each arm with a `ref` its copy, and each trial the diff between its arms."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from fairtrial.core.arm import Arm
+from fairtrial.core.arm import Arm, Output
 from fairtrial.core.checkout import Checkout
 from fairtrial.core.errors import InputError
 from fairtrial.core.options import Folder
@@ -17,6 +18,7 @@ from fairtrial.experiment.revisions.git import entries, line, repository_of
 from fairtrial.result.comparison import Change, Revision
 from fairtrial.training.backend import Job
 from fairtrial.training.external.command import folder_of
+from fairtrial.training.external.scores import wanted_names
 
 
 @contextmanager
@@ -53,6 +55,7 @@ def _with_copies(setup: Setup, copies: Copies) -> Setup:
     if not (baseline.checkout and idea.checkout):
         return replace(setup, jobs=jobs)
     protected = _protected(setup.trial.protect, folder_of(baseline.arm), baseline, idea)
+    protected |= _reporting_the_score(baseline, idea)
     change = Change(
         baseline=_revision(baseline.arm, baseline.checkout),
         idea=_revision(idea.arm, idea.checkout),
@@ -73,6 +76,30 @@ def _with_copy(job: Job, copies: Copies) -> Job:
     if not Path(checkout.root, inside).is_dir():
         raise InputError(f"The {job.role} arm runs in {inside}, which {arm.ref!r} does not have.")
     return replace(job, arm=arm, checkout=checkout)
+
+
+def _reporting_the_score(baseline: Job, idea: Job) -> set[str]:
+    """The files in which the idea rewrites a line that prints or logs a score."""
+    assert baseline.checkout is not None
+    assert idea.checkout is not None
+    output = baseline.arm.output or Output()
+    names = [re.escape(name) for name in wanted_names(output) if output.val != "val"]
+    if not names:
+        return set()
+    either = "|".join(names)
+    reports = re.compile(rf"""(print|log|write)\w*\W.*["'].*\b({either})\b""")
+    found = set()
+    for file in changed_files(baseline.checkout, idea.checkout, ()):
+        if file.removed and file.path.endswith(".py"):
+            paths = (Path(job.root, file.path) for job in (baseline.checkout, idea.checkout))
+            old, new = (
+                {line.strip() for line in path.read_text(errors="replace").splitlines()}
+                if path.is_file()
+                else set()
+                for path in paths
+            )
+            found |= {file.path for line in old - new if reports.search(line)}
+    return found
 
 
 def _commits_behind(idea: Checkout, baseline: Checkout) -> int:

@@ -45,6 +45,8 @@ class Page:
     next: str = ""
     """What to do, in one line under the verdict."""
     sections: Sequence[Section]
+    refreshes: bool = False
+    """A browser reloads it now and then, since it is rewritten while a loop runs."""
 
 
 def to_html(page: Page, *, whole: bool = True) -> str:

@@ -15,7 +15,7 @@ def ledger_page(ledger: Ledger) -> Page:
         Section(title="Progress", paragraphs=rest, figures=_progress(ledger)),
         Section(title="Attempts", paragraphs=[where], table=ledger_table(ledger)),
     ]
-    return Page(title="Ledger", outcome=None, verdict=headline, sections=sections)
+    return Page(title="Ledger", outcome=None, verdict=headline, sections=sections, refreshes=True)
 
 
 def _progress(ledger: Ledger) -> list[Figure]:

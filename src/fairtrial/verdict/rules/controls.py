@@ -228,8 +228,8 @@ def protected_path(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
     if paths := table.protected_changes:
         shown = ", ".join(paths[:10]) + (", ..." if len(paths) > 10 else "")
         message = (
-            f"The idea changes protected files: {shown}. The arms may not be scored alike. Make "
-            "that change in the baseline first, or take it out of the idea."
+            f"The idea changes protected files, or a line that reports the score: {shown}. The "
+            "arms may not be scored alike. Make that change in the baseline first, or take it out."
         )
         yield finding("protected_path", message, bars=BOTH)
 
