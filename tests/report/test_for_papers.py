@@ -1,15 +1,15 @@
 """What a paper's reviewer looks for on the page."""
 
-import math
 import re
 
+import numpy as np
 import pytest
 import torch
 from synthetic_arms import RATES, noise, surface, trial_with_gain
 
 import fairtrial as ft
+from fairtrial.cli import main
 from fairtrial.report.page import figures
-from fairtrial.report.page.chart import Axis
 from fairtrial.report.page.document import to_html, to_markdown
 from fairtrial.report.page.of_trials import trials_page
 from fairtrial.report.prose import scores_texts
@@ -27,14 +27,46 @@ from fairtrial.result.bench_report import Scores
     ],
 )
 def test_scores_have_enough_digits_to_tell_the_arms_apart(means, std, expected):
-    arms = [Scores(mean=mean, std=std, per_seed=[], n=8) for mean in means]
+    arms = [Scores(mean=mean, std=std * (7 / 8) ** 0.5, per_seed=[], n=8) for mean in means]
     assert scores_texts(arms) == expected
 
 
-def test_an_axis_tells_close_ticks_apart():
-    labels = Axis.around("", [3.27812, 3.27869]).labels
-    assert len(set(labels.values())) == len(labels) > 2
-    assert [float(it) for it in labels.values()] == pytest.approx(list(labels), abs=1e-9)
+def show(capsys, *arguments):
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        main(["show", *map(str, arguments)])
+    return stop.value.code, capsys.readouterr().out
+
+
+def test_a_comparison_gives_a_papers_table_and_figures(tmp_path, capsys):
+    arms = dict(
+        zip(("baseline", "a_b", "c"), np.random.default_rng(0).normal(3, 0.1, (3, 8)), strict=True)
+    )
+    rows = (f"{arm},{seed},{loss}" for arm in arms for seed, loss in enumerate(arms[arm]))
+    (tmp_path / "runs.csv").write_text("\n".join(["arm,seed,loss", *rows]))
+    with pytest.raises(SystemExit, match="0"):
+        main(["compare", str(tmp_path / "runs.csv"), "--out", str(tmp_path)])
+    latex, markdown = (
+        show(capsys, tmp_path, "--format", form)[1] for form in ("latex", "markdown")
+    )
+    for arm, scores in arms.items():
+        mean, spread = f"{scores.mean():.4f}", f"{scores.std(ddof=1):.4f}"
+        assert f"{arm.replace('_', chr(92) + '_')} & 8 & {mean} $\\pm$ {spread} &" in latex
+        assert f"| {arm} | 8 | {mean} ± {spread} |" in markdown
+    assert "Holm's correction" in latex
+    for form, start in (("svg", b"<?xml"), ("pdf", b"%PDF"), ("svg", b"<?xml"), ("pdf", b"%PDF")):
+        assert show(capsys, tmp_path, "--format", form)[0] == 0
+        assert (tmp_path / f"figures/02-the-effect.{form}").read_bytes().startswith(start)
+    (own := tmp_path / "figures/01-the-effect.svg").write_text("mine")
+    assert show(capsys, tmp_path, "--format", "svg")[0] == 2
+    assert own.read_text() == "mine"
+
+
+def test_plot_gives_figures_of_the_scores():
+    result = ft.run(trial_with_gain(0.2), seeds=6)
+    (axes,) = {figure.get_label(): figure for figure in result.plot()}["The paired seeds"].axes
+    drawn = [list(line.get_ydata()) for line in axes.lines]
+    assert drawn == [arm.per_seed for arm in result.bench_report.arms.values()]
 
 
 @pytest.mark.parametrize("direction", ["lower", "higher"])
@@ -47,7 +79,7 @@ def test_one_bad_learning_rate_does_not_flatten_the_tuning_plot(blown_up, direct
     baseline = ft.Arm(train=train, space={**RATES, "gain": 0})
     trial = ft.Trial(baseline=baseline, idea=ft.Arm(space={"gain": 0.01}), direction=direction)
     (figure,) = figures.tuning(ft.run(trial, seeds=6).bench_report)
-    assert figure.chart.y.high - figure.chart.y.low < 0.3
+    assert np.ptp(figure.plot().axes[0].get_ylim()) < 0.3
     assert bool(re.search("off the scale, as far as -?1,000,00", figure.caption)) == bool(blown_up)
 
 
@@ -88,7 +120,7 @@ def test_the_page_has_the_guards_and_the_ablations():
     assert re.search(
         r"tuned \| lr \(.* to .*\) \| the same \|\n\| fixed \| gain=0 \| gain=0.2", page
     )
-    assert "Mean ± standard deviation over 6 seeds" in page
+    assert "Mean ± sample standard deviation over 6 seeds" in page
 
 
 def test_the_page_names_what_really_trained():
@@ -125,6 +157,6 @@ def test_the_page_names_what_really_trained():
     assert f"| reference | {reference.score:.4g} | {reference.name} |" in page
 
     (figure,) = figures.learning(result.validation_curves)
-    assert (figure.chart.x.label, figure.chart.x.high) == ("steps", 4)
-    assert figure.chart.y.label == "validation mse"
-    assert math.isfinite(figure.chart.y.low)
+    (axes,) = figure.plot().axes
+    assert (axes.get_xlabel(), axes.lines[0].get_xdata()[-1]) == ("steps", 4)
+    assert axes.get_ylabel() == "validation mse"

@@ -12,17 +12,15 @@ from html.parser import HTMLParser
 
 import pytest
 from engine_helpers import train
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from synthetic_arms import RATES, surface
 
 import fairtrial as ft
 from fairtrial.report.exports import to_csv, to_latex
 from fairtrial.report.page import figures
-from fairtrial.report.page.chart import Axis
 from fairtrial.report.page.document import to_html, to_markdown
 from fairtrial.report.page.of_trials import trials_page
+from fairtrial.report.paper import trials_table
 
 NAMES = [
     "<script>alert(1)</script>",
@@ -79,9 +77,9 @@ def test_a_name_stays_text(name):
 
 
 def test_latex_escapes_everything_special():
-    row = to_latex([full_result("[a_b] & 5% \\x")]).splitlines()[4]
-    assert row.startswith(r"{[}a\_b{]} \& 5\% \textbackslash{}x & external & ")
-    assert len(re.findall(r"(?<!\\)&", row)) == 7
+    row = to_latex(trials_table([full_result("[a_b] & 5% \\x")])).splitlines()[5]
+    assert row.startswith(r"{[}a\_b{]} \& 5\% \textbackslash{}x & ")
+    assert len(re.findall(r"(?<!\\)&", row)) == 5
 
 
 def test_the_page_has_every_part_and_needs_no_other_file():
@@ -90,27 +88,29 @@ def test_the_page_has_every_part_and_needs_no_other_file():
     parts = ["The effect", "paired seeds", "Tuning lr", "Learning curves", "Mechanism", "Cost"]
     parts += ["An x diverged", "Runs diverged at each x", "diverged blocks", "To reproduce"]
     assert [part for part in parts if part not in parsed.text] == []
-    assert not {"src", "href"} & parsed.attributes
+    assert "href" not in parsed.attributes
+    assert set(re.findall(r'src="([^,]*),', page)) == {"data:image/svg+xml;base64"}
+    page = re.sub(r'src="[^"]*"', "", page)
     assert not re.search(r"<script|url\(|@import|\bnan\b", page)
 
 
 def test_the_effects_bar_spans_its_interval():
     comparison = full_result("x").bench_report.comparison.model_copy(update={"ci": (-3.0, 1.0)})
     (figure,) = figures.effect(comparison, "lower")
-    lines = {it["class"]: it["points"] for tag, it, _ in figure.chart.shapes if tag == "polyline"}
-    (left, right), (zero, _) = (
-        [float(point.split(",")[0]) for point in lines[style].split()]
-        for style in ("idea thick", "mark")
-    )
-    assert (zero - left) / (right - left) == pytest.approx(3 / 4, abs=1e-3)
+    (bar,) = figure.plot().findobj(lambda artist: artist.get_gid() == "interval")
+    assert tuple(bar.get_xdata()) == (-3, 1)
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=4))
-def test_an_axis_holds_any_finite_values_with_a_few_ticks(values):
-    axis = Axis.around("", values)
-    assert all(0 <= axis.share(value) <= 1 for value in values)
-    assert len(axis.ticks) <= 12
+@pytest.mark.parametrize("scale", [0.0, 1e-300, 1e99])
+def test_scores_of_any_size_and_any_name_are_drawn(scale):
+    rows = [
+        {"arm": arm, "seed": seed, "step": step, "loss": scale * (1 + seed + len(arm)) / step}
+        for arm in ("baseline", r"_$\frac$ \u4e2d")
+        for seed in range(6)
+        for step in (1, 10, 100)
+    ]
+    result = ft.compare(rows)
+    assert result._repr_html_().count("<img") == len(result.plot()) > 0
 
 
 @pytest.mark.parametrize("engine", ["loop", "batched"])
@@ -125,7 +125,8 @@ def test_the_learning_curve_is_the_training_loss(engine):
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 MEASURE = """<iframe style="width: {width}px; height: 600px; border: 0" srcdoc="{page}" onload="
 const page = this.contentDocument, width = page.documentElement.clientWidth;
-const charts = [...page.querySelectorAll('svg')].map(it => it.getBoundingClientRect());
+const charts = [...page.querySelectorAll('img')].filter(it => it.naturalWidth)
+  .map(it => it.getBoundingClientRect());
 document.title = JSON.stringify([page.documentElement.scrollWidth <= width, charts.length,
   charts.every(it => it.width > 280 && it.right <= width), page.scripts.length,
   getComputedStyle(page.querySelector('.badge')).textTransform]);"></iframe>"""

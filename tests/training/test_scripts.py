@@ -148,9 +148,16 @@ def test_credentials_are_masked(arguments, monkeypatch):
 
 
 def test_ordinary_arguments_are_not():
-    arguments = (
-        "--max-tokens 512 --tokenizer=gpt2 lr={lr} --author me --out https://a.org/b".split()
-    )
+    arguments = [
+        "--max-tokens",
+        "512",
+        "--tokenizer=gpt2",
+        "lr={lr}",
+        "--author",
+        "me",
+        "--out",
+        "https://a.org/b",
+    ]
     assert masked(arguments) == arguments
 
 

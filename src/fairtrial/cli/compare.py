@@ -45,6 +45,13 @@ def compare(
     task_column: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column that names each row's task.")
     ] = None,
+    example_column: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The column that pairs the scores of single examples."),
+    ] = None,
+    cluster_column: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column that groups related examples.")
+    ] = None,
     metric: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column of scores.")
     ] = None,
@@ -131,6 +138,8 @@ def compare(
         arm_column=arm_column,
         seed_column=seed_column,
         task_column=task_column,
+        example_column=example_column,
+        cluster_column=cluster_column,
         metric=metric,
         direction=direction,
         paired=paired if paired or unpaired else None,
@@ -153,10 +162,9 @@ def compare(
         allow=allow or (),
     )
     if out is not None:
-        from fairtrial.experiment.files import write_page
-        from fairtrial.report.page.of_others import compared_page
+        from fairtrial.experiment.files import write_comparison
 
-        write_page(compared_page(result, command_line(context)), out)
+        write_comparison(result, command_line(context), out)
     if as_json:
         print_json(result.to_dict())
     else:

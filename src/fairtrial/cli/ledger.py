@@ -42,8 +42,8 @@ def ledger(
     """List a ledger's attempts, and name its champion."""
     from fairtrial.experiment.files import PAGE
     from fairtrial.experiment.ledger.folder import read_ledger
-    from fairtrial.report.console import make_console, print_table, text
-    from fairtrial.report.ledger import ledger_sentences, ledger_table
+    from fairtrial.report.console import make_console, text
+    from fairtrial.report.ledger import print_ledger
 
     if retest:
         with stopping_on_interrupt(as_json), stdout_to_stderr():
@@ -53,8 +53,7 @@ def ledger(
         champion = found.champion and found.champion.number
         return print_json({**found.to_dict(), "champion": champion})
     console = make_console()
-    print_table(console, ledger_table(found))
-    console.print(text("\n" + " ".join(ledger_sentences(found))))
+    print_ledger(console, found)
     console.print(text(f"The page: {folder / PAGE}"), soft_wrap=True)
 
 

@@ -66,6 +66,10 @@ class RunRecord:
     """The scores that choose and judge. They are not finite where the run diverged."""
     metrics: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """Every named metric, under `val` and `test`."""
+    test_parts: tuple[float, ...] = ()
+    """The test score split over groups of examples, whose mean it is, if the metric is a mean."""
+    test_digest: str = ""
+    """Equal for two runs that were tested on the same examples."""
     history: tuple[tuple[int, float], ...] = ()
     """Validation scores during training, each after the number of updates made by then."""
     engine: Literal["batched", "loop", "external"]

@@ -1,5 +1,6 @@
 """Leaks in a track's data: examples that stand in two splits, and inputs that copy the target."""
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -40,12 +41,13 @@ def shared_examples(first: FixedSplit, second: FixedSplit) -> int:
     return shared if shared > 3 * by_chance else 0
 
 
-def same_examples(first: FixedSplit, second: FixedSplit) -> bool:
-    """Whether two splits are as long, and start with the same sample of examples."""
-    starts = [list(_hashes(split, _ROWS_AT_ONCE)) for split in (first, second)]
+def sample_digest(split: FixedSplit) -> str:
+    """Equal for splits that are as long, and start with the same examples. Empty for no sample."""
+    start = list(_hashes(split, _ROWS_AT_ONCE))
     # A few cases that recur, such as the states of a small chain, are a list and no sample.
-    is_sample = 10 * len(set(starts[0])) > len(starts[0])
-    return is_sample and len(first) == len(second) and starts[0] == starts[1]
+    if 10 * len(set(start)) <= len(start):
+        return ""
+    return _hash(repr((len(split), start)).encode())
 
 
 def copies_of_target(split: FixedSplit, classifies: bool) -> list[int]:
@@ -91,7 +93,11 @@ def _rescaled(x: Tensor, y: Tensor) -> list[int]:
     return columns.tolist() if (correlations > 1 - 1e-10).all() else []
 
 
-def _hashes(split: FixedSplit, most: int = _MOST_ROWS) -> Iterator[int]:
+def _hash(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=8).hexdigest()
+
+
+def _hashes(split: FixedSplit, most: int = _MOST_ROWS) -> Iterator[str]:
     # A collate function pads an item to fit its neighbours, or merges it with them.
     is_collated = isinstance(split, DatasetSplit) and split.collate is not None
     for rows in torch.arange(min(len(split), most)).split(1 if is_collated else _ROWS_AT_ONCE):
@@ -101,11 +107,13 @@ def _hashes(split: FixedSplit, most: int = _MOST_ROWS) -> Iterator[int]:
             x.to_dict() if hasattr(x, "to_dict") else getattr(x, "__dict__", {})
         )
         if not parts:  # text, which forward= tokenises
-            yield from (hash(repr(text)) for text in (x if isinstance(x, list | tuple) else ()))
+            yield from (
+                _hash(repr(text).encode()) for text in (x if isinstance(x, list | tuple) else ())
+            )
             continue
         arrays = [part.to_dense().double().numpy().reshape(len(rows), -1) for part in (*parts, y)]
         yield from (
-            hash(tuple(cell.tobytes() for cell in row)) for row in zip(*arrays, strict=True)
+            _hash(b"".join(cell.tobytes() for cell in row)) for row in zip(*arrays, strict=True)
         )
 
 

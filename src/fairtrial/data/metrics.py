@@ -25,21 +25,26 @@ class Metric:
     """From the summaries of all batches."""
     additive: bool = True
     """Summaries are added up, so memory does not grow with the data. Otherwise they are joined."""
+    each: Callable[[Tensor, Tensor], Tensor] | None = None
+    """Where the metric is a mean over examples: each example's value."""
 
 
-def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    if targets.is_floating_point():  # soft labels, as mixup makes
-        return functional.cross_entropy(logits.flatten(0, -2), targets.flatten(0, -2))
-    return functional.cross_entropy(logits.flatten(0, -2), targets.flatten())
+def cross_entropy(logits: Tensor, targets: Tensor, reduction: str = "mean") -> Tensor:
+    # Soft labels, as mixup makes, are floats.
+    targets = targets.flatten(0, -2) if targets.is_floating_point() else targets.flatten()
+    return functional.cross_entropy(logits.flatten(0, -2), targets, reduction=reduction)
 
 
-def mean_of(
-    batch_mean: Callable[[Tensor, Tensor], Tensor], direction: Direction, *, classifies: bool
-) -> Metric:
+def mean_of(batch_mean: Callable[..., Tensor], direction: Direction, *, classifies: bool) -> Metric:
+    def each(outputs: Tensor, targets: Tensor) -> Tensor:
+        return batch_mean(outputs, targets, reduction="none").reshape(len(targets), -1).mean(1)
+
     def summarize(outputs: Tensor, targets: Tensor) -> Tensor:
         return _pair(float(batch_mean(outputs, targets)) * len(targets), len(targets))
 
-    return Metric(direction=direction, classifies=classifies, summarize=summarize, score=_ratio)
+    return Metric(
+        direction=direction, classifies=classifies, summarize=summarize, score=_ratio, each=each
+    )
 
 
 def _correct(logits: Tensor, labels: Tensor) -> Tensor:
@@ -109,13 +114,13 @@ def _ece(bins: Tensor) -> float:
     return float(gaps.abs().sum() / sizes.sum())
 
 
-def _bits(logits: Tensor, labels: Tensor) -> Tensor:
+def _bits(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
     if labels.max() > 255:
         raise InputError(
             "bits_per_byte needs bytes as targets, from 0 to 255. For a tokenizer's ids, use "
             'metric="cross_entropy".'
         )
-    return cross_entropy(logits, labels).double() / math.log(2)
+    return cross_entropy(logits, labels, reduction).double() / math.log(2)
 
 
 LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -127,7 +132,13 @@ METRICS: dict[str, Metric] = {
     "mse": mean_of(functional.mse_loss, "lower", classifies=False),
     "mae": mean_of(functional.l1_loss, "lower", classifies=False),
     "cross_entropy": mean_of(cross_entropy, "lower", classifies=True),
-    "accuracy": Metric(direction="higher", classifies=True, summarize=_correct, score=_ratio),
+    "accuracy": Metric(
+        direction="higher",
+        classifies=True,
+        summarize=_correct,
+        score=_ratio,
+        each=lambda logits, labels: logits.argmax(-1) == labels,
+    ),
     "auc": Metric(
         direction="higher", classifies=True, summarize=_auc_rows, score=_auc, additive=False
     ),

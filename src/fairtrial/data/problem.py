@@ -15,6 +15,7 @@ from fairtrial.core.seeding import globals_seeded, stream_seed
 from fairtrial.data.arrays import as_batch
 from fairtrial.data.batches import IGNORED, Batch, tensors_in
 from fairtrial.data.datasets import DatasetSplit
+from fairtrial.data.leaks import sample_digest
 from fairtrial.data.metrics import METRICS
 from fairtrial.data.objective import Objective, Predicted, score, shaped_targets
 from fairtrial.data.splits import FixedSplit, Split, Stream, TensorSplit, as_split
@@ -68,6 +69,10 @@ class Problem:
             with globals_seeded(stream_seed(seed, "evaluation", start)):
                 x, y = split.fetch(rows)
             yield Batch(x, shaped_targets(y, objective.classifies, objective.track))
+
+    @cached_property
+    def test_digest(self) -> str:
+        return sample_digest(self.test)
 
     @cached_property
     def constant_test(self) -> float | None:

@@ -22,7 +22,8 @@ def decode(text: str, request: RunRequest) -> RunRecord:
     values["history"] = tuple(map(tuple, values.get("history", ())))
     if values.get("unread") is not None:
         values["unread"] = tuple(values["unread"])
-    values["outputs"] = tuple(values.get("outputs", ()))
+    for name in ("outputs", "test_parts"):
+        values[name] = tuple(values.get(name, ()))
     # Another release of fairtrial may have stored other fields.
     return RunRecord(request=request, **{name: values[name] for name in values.keys() & _FIELDS})
 

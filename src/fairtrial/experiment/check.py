@@ -33,7 +33,6 @@ from fairtrial.verdict.table import ArmRuns, RunTable
 _FULL_PACK = 16
 # Findings that are limits or hints, and no mistakes.
 _NO_MISTAKES = (
-    "fixed_test_set",
     "own_track",
     "no_off_switch",
     "unused_setting",

@@ -37,7 +37,7 @@ def describe_data(setup: Setup, seed: int) -> DataDescription:
         columns = leaks.copies_of_target(next(iter(fixed.values())), problem.objective.classifies)
     names = getattr(setup.track.data, "input_names", None)
     copies = [repr(names[column]) if names else str(column) for column in columns]
-    is_fixed = leaks.same_examples(problem.test, following.test)
+    is_fixed = problem.test_digest == following.test_digest != ""
     return DataDescription(
         overlaps=overlaps,
         target_copies=list(dict.fromkeys(copies)),

@@ -5,12 +5,16 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.options import Folder
 from fairtrial.report.page.document import Page, to_html
+from fairtrial.report.page.drawing import Figure
+from fairtrial.report.page.of_others import compared_page
 from fairtrial.report.page.of_trials import trials_page
 from fairtrial.report.result import Result
+from fairtrial.result.imported import COMPARISON, Compared, SavedComparison
 from fairtrial.result.result import FILE_NAME, Unfinished
 
 PAGE = "report.html"
@@ -19,8 +23,10 @@ _MARKS = {
     "result.json": (b'"format_version"', b'"system_verdict"'),
     "bench_report.json": (b'"bench_version"',),
     FILE_NAME: (b'"progress_version"',),
+    COMPARISON: (b'"comparison_version"',),
     PAGE: (b'<article class="fairtrial',),
 }
+_FIGURE_MARKS = {".svg": (b"<dc:title>fairtrial<",), ".pdf": (b"/Creator (fairtrial)",)}
 
 
 def prepare_folder(folder: Path) -> None:
@@ -35,15 +41,16 @@ def prepare_folder(folder: Path) -> None:
 def prepare_results_folder(folder: Path) -> None:
     """As `prepare_folder`, and check that results would replace none of the user's files."""
     prepare_folder(folder)
-    for name in _MARKS:
+    for name in _MARKS.keys() - {COMPARISON}:
         _require_ours(folder / name)
 
 
 def _require_ours(path: Path) -> None:
-    if path.name not in _MARKS or not os.path.lexists(path):
+    marks = _MARKS.get(path.name) or _FIGURE_MARKS.get(path.suffix)
+    if not marks or not os.path.lexists(path):
         return
     content = path.read_bytes() if path.is_file() and not path.is_symlink() else b""
-    if not all(mark in content for mark in _MARKS[path.name]):
+    if not all(mark in content for mark in marks):
         raise InputError(
             f"{path} was not written by fairtrial, and would be replaced. Choose another folder."
         )
@@ -77,18 +84,35 @@ def write_result(result: Result, folder: Path) -> Result:
     return result
 
 
+def write_comparison(result: Compared, how_to_run: str, folder: Path) -> None:
+    saved = SavedComparison(how_to_run=how_to_run, result=result, curves=result.curves)
+    _require_ours(folder / COMPARISON)
+    write_page(compared_page(result, how_to_run), folder)
+    write_whole(folder / COMPARISON, saved.model_dump_json() + "\n")
+
+
+def write_figures(page: Page, folder: Path, form: Literal["svg", "pdf"]) -> dict[Path, Figure]:
+    files = {folder / f"{name}.{form}": figure for name, figure in page.figures.items()}
+    if not files:
+        raise InputError("There are too few runs to draw any figure.")
+    prepare_folder(folder)
+    for path, figure in files.items():
+        write_whole(path, figure.saved(form))
+    return files
+
+
 def write_page(page: Page, folder: Path) -> None:
     prepare_folder(folder)
     write_whole(folder / PAGE, to_html(page))
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | bytes) -> None:
     """Write a file atomically: a reader sees the old one or the new one."""
     _require_ours(path)
     unfinished = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with unfinished.open("w", encoding="utf-8") as file:
-            file.write(text)
+        with unfinished.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)

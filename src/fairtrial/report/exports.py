@@ -5,9 +5,7 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 
-from fairtrial.report.console import printable
-from fairtrial.report.prose import scores_texts, track_label
-from fairtrial.report.tables import difference_text
+from fairtrial.report.console import Table, printable
 from fairtrial.result.result import ResultFields
 
 _LATEX = {
@@ -22,32 +20,17 @@ _LATEX = {
     # At the start of a row, these would be read as an argument of the line break before it.
     **{character: f"{{{character}}}" for character in "[]*"},
 }
-_LATEX_NOTE = "% Test scores: the mean and the population standard deviation over seeds."
+_MINUS = re.compile(r"(?<![^ (])-(?=\d)")
 _FORMULA = re.compile(r"\s*[=+\-@]")
 
 
-def to_latex(results: Sequence[ResultFields]) -> str:
-    """A `tabular` with a row for each trial. It needs no package."""
-    header = ["Idea", "Track", "Metric", "Baseline", "With the idea", "Difference", "p", "Outcome"]
-    rows = [
-        [
-            result.name,
-            track_label(result),
-            f"{report.metric} ({report.metric_direction})",
-            *scores_texts(list(report.arms.values())),
-            difference_text(report.comparison),
-            f"{report.comparison.p_value:.2g}",
-            result.outcome
-            + "".join(
-                f", {finding.code} allowed" for finding in result.findings if finding.allowed
-            ),
-        ]
-        for result in results
-        for report in [result.bench_report]
-    ]
-    first, *rest = (" & ".join(map(_latex, row)) + r" \\" for row in (header, *rows))
-    lines = [r"\begin{tabular}{lllrrrrl}", r"\hline", first, r"\hline", *rest, r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", _LATEX_NOTE, ""])
+def to_latex(table: Table) -> str:
+    """A `tabular`, with its note as the last row. It needs no package."""
+    width = len(table.header)
+    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.header, *table.rows))
+    note = rf"\multicolumn{{{width}}}{{p{{0.95\linewidth}}}}{{\footnotesize {_latex(table.note)}}}"
+    lines = [r"\hline", header, r"\hline", *rows, r"\hline", note]
+    return "\n".join([rf"\begin{{tabular}}{{{'l' * width}}}", *lines, r"\end{tabular}", ""])
 
 
 def to_csv(results: Sequence[ResultFields]) -> str:
@@ -66,11 +49,12 @@ def rows_to_csv(rows: Sequence[Mapping[str, object]]) -> str:
 
 
 def _latex(words: str) -> str:
-    return "".join(_LATEX.get(char, char) for char in " ".join(printable(words).split()))
+    text = "".join(_LATEX.get(char, char) for char in " ".join(printable(words).split()))
+    return _MINUS.sub("$-$", text)
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, int | float):
+    if value is None or isinstance(value, int | float):
         return value
     words = printable(value)
     return f"'{words}" if _FORMULA.match(words) else words

@@ -15,7 +15,7 @@ from fairtrial.report.console import (
     text,
 )
 from fairtrial.report.prose import across_tasks_sentences, means_text, next_sentence, outcome_counts
-from fairtrial.report.sentences import effect_sentence, number, pairs_name
+from fairtrial.report.sentences import effect_sentence, number
 from fairtrial.report.tables import AUDIT_HEADER, audit_cells, verdicts_table
 from fairtrial.result.comparison import Comparison
 from fairtrial.result.imported import Audit, Compared, IdeaVerdict, Verdict
@@ -44,7 +44,15 @@ def evidence_sentences(idea: IdeaVerdict) -> list[str]:
     """The means and the test. One run of each arm has neither."""
     if _is_single(idea):
         return []
-    return [means_text(idea), effect_sentence(idea, pairs_name(idea, len(idea.tasks)))]
+    sentences = [means_text(idea), effect_sentence(idea, idea.pairs)]
+    if changed := idea.changed:
+        for way, count, ids in (
+            ("Better", changed.n_better, changed.better),
+            ("Worse", changed.n_worse, changed.worse),
+        ):
+            shown = f": {', '.join(ids[:10])}{', ...' * (count > 10)}" * bool(ids)
+            sentences.append(f"{way} on {count:,} of {changed.examples:,} examples{shown}")
+    return sentences
 
 
 def tasks_table(idea: IdeaVerdict) -> Table:

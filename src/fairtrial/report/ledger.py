@@ -1,11 +1,17 @@
 """A ledger as sentences and a table."""
 
 import numpy as np
+from rich.console import Console
 
-from fairtrial.report.console import Table
+from fairtrial.report.console import Table, print_table, text
 from fairtrial.report.sentences import duration
 from fairtrial.result.ledger import Attempt, Ledger
 from fairtrial.tuning.screen import MOST_RUNS, screening_bar
+
+
+def print_ledger(console: Console, ledger: Ledger) -> None:
+    print_table(console, ledger_table(ledger))
+    console.print(text("\n" + " ".join(ledger_sentences(ledger))))
 
 
 def ledger_sentences(ledger: Ledger) -> list[str]:
@@ -64,7 +70,7 @@ def _row(attempt: Attempt) -> list[str]:
         attempt.name,
         attempt.change,
         attempt.outcome or "unfinished",
-        _gain_text(attempt),
+        gain_text(attempt),
         *(
             "" if number is None else f"{number:.2g}"
             for number in (attempt.p_value, attempt.threshold)
@@ -75,7 +81,7 @@ def _row(attempt: Attempt) -> list[str]:
     ]
 
 
-def _gain_text(attempt: Attempt) -> str:
+def gain_text(attempt: Attempt) -> str:
     if attempt.gain_pct is None:
         return ""
     low, high = attempt.gain_low_pct, attempt.gain_high_pct

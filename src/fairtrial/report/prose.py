@@ -1,5 +1,6 @@
 """The sentences of a result that are written from its measurements."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
@@ -34,16 +35,26 @@ def settings_text(cfg: Cfg) -> str:
 
 
 def scores_texts(arms: Sequence[Scores]) -> list[str]:
-    """Each arm's mean ± standard deviation, with enough digits to tell the means apart."""
+    """Each arm's mean ± sample standard deviation, with enough digits to tell the means apart."""
     means = [arm.mean for arm in arms if arm.mean is not None]
     gaps = [first - second for first, second in combinations(means, 2)]
-    decimals = decimals_for([*gaps, *(arm.std for arm in arms)], means)
+    # The stored deviation is divided by n.
+    spreads = [
+        arm.std * math.sqrt(arm.n / (arm.n - 1)) if arm.std is not None and arm.n > 1 else None
+        for arm in arms
+    ]
+    decimals = decimals_for([*gaps, *spreads], means)
     return [
         f"diverged on {arm.per_seed.count(None)} of {arm.n}"
         if arm.mean is None
-        else f"{with_decimals(arm.mean, decimals)} ± {with_decimals(arm.std, decimals)}"
-        for arm in arms
+        else mean_text(arm.mean, spread, decimals)
+        for arm, spread in zip(arms, spreads, strict=True)
     ]
+
+
+def mean_text(mean: float | None, spread: float | None, decimals: int) -> str:
+    text = with_decimals(mean, decimals)
+    return text if spread is None else f"{text} ± {with_decimals(spread, decimals)}"
 
 
 def track_label(result: ResultFields) -> str:

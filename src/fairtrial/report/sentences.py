@@ -61,10 +61,11 @@ def effect_sentence(comparison: Comparison, pairs: str = "seeds") -> str:
     if comparison.ci is not None:
         low, high = (number(end, signed=True) for end in comparison.ci)
         kind = "t-interval" if comparison.ci_method == "t" else "interval"
+        kind += " over seeds and examples" * bool(comparison.example_noise)
         parts.append(f"{100 * comparison.ci_level:.4g}% {kind} {low} to {high}")
     parts.append("stopped early" if comparison.stopped_early else f"p = {comparison.p_value:.2g}")
     if comparison.n_pairs is not None:
-        parts.append(f"idea ahead on {comparison.idea_wins} of {comparison.n_pairs} {pairs}")
+        parts.append(f"idea ahead on {comparison.idea_wins:,} of {comparison.n_pairs:,} {pairs}")
     return ", ".join(parts)
 
 
@@ -105,7 +106,8 @@ def _undecided(judgement: Judgement, baseline: str, pairs: str) -> str:
     ]:
         return f"No verdict: there is no significant difference, and {_reasons(doubts)}."
     if not difference.can_decide or comparison.ci is None:
-        return f"No verdict: there are too few runs to tell the idea from {baseline}."
+        few = pairs if difference.is_over_examples else "runs"
+        return f"No verdict: there are too few {few} to tell the idea from {baseline}."
     unshown += f" (p = {comparison.p_value:.2g})"
     if any(item.code == "censored" for item in judgement.findings):
         return f"{unshown}, but the times are not known well enough to rule out a gain."
@@ -114,7 +116,8 @@ def _undecided(judgement: Judgement, baseline: str, pairs: str) -> str:
     if is_no_worse:
         ruled_out = f"only a loss over {_size(judgement, low)}"
     sentence = f"{unshown}; {ruled_out} is ruled out."
-    if any(difference.allowances.values()):  # more seeds alone may not settle it
+    # More seeds alone may not settle it.
+    if any(difference.allowances.values()) or difference.error > 1.1 * difference.seed_error:
         return sentence
     target = "the margin" if judgement.criteria.margin else "the observed size"
     if judgement.seeds_to_settle is None:

@@ -36,7 +36,7 @@ def arms_table(report: BenchReport) -> Table:
     return Table(
         ["arm", f"test {report.metric} ({better} wins)", *names, "best configuration"],
         [*zip(arms, scores, *further, cfgs, strict=True), *_reference_rows(report)],
-        f"Mean ± standard deviation over {report.n_seeds} seeds (divided by n). The test uses "
+        f"Mean ± sample standard deviation over {report.n_seeds} seeds. The test uses "
         "each seed's difference, which may vary far less.",
     )
 
@@ -164,7 +164,7 @@ def study_table(results: Sequence[ResultFields]) -> Table:
 
 def verdicts_table(kind: str, verdicts: Sequence[tuple[str, Verdict]]) -> Table:
     return Table(
-        [kind, "runs", "mean", "difference", "p", "threshold", "outcome"],
+        [kind, "n", "mean", "difference", "p", "threshold", "outcome"],
         [
             [
                 name,

@@ -27,6 +27,15 @@ class Finding(Record):
         return "allowed" if self.allowed else self.severity
 
 
+class ExampleNoise(Record):
+    """The luck of drawing the examples, where all seeds are tested on the same ones."""
+
+    error: float
+    """The standard error that it adds to that of the seeds."""
+    groups: int
+    """The examples, or groups of them, from which that was estimated."""
+
+
 class Comparison(Record):
     """Idea against baseline. A diverged score counts as the worst finite score of either arm."""
 
@@ -43,13 +52,16 @@ class Comparison(Record):
     ci: tuple[float, float] | None
     """The interval for `delta_mean`, with `allowance`; null with too little data for one."""
     ci_level: float
-    ci_method: Literal["permutation", "t", "sequential", "screen"]
+    ci_method: Literal["permutation", "t", "sequential", "screen", "examples"]
     """`t` where there are too few runs to invert the permutation test. `sequential` is the
-    t-interval of a trial that may stop at any of several looks."""
+    t-interval of a trial that may stop at any of several looks. `examples` is for scores of
+    single examples."""
     allowance: dict[Side, Number] = Field(default_factory=dict)
     """What more tuning could still gain each arm. It widens that arm's end of `ci`."""
     alpha_share: float = 1.0
     """The share of the error rate that this look at the scores spent."""
+    example_noise: ExampleNoise | None = None
+    """Where it is set, `p_value` and `ci` cover it too."""
     mde: Number
     """t(0.975) times the standard error: an effect of this size is found half the time."""
     mde80: Number

@@ -9,6 +9,8 @@ from fairtrial.core.vocabulary import Direction, Next, Outcome
 from fairtrial.result.base import Number, Record
 from fairtrial.result.comparison import Comparison, Finding
 
+COMPARISON = "comparison.json"
+
 
 class Estimate(Record):
     value: float
@@ -38,10 +40,15 @@ class Verdict(Comparison):
     findings: list[Finding]
     paired: bool
     n_baseline: int
-    """The runs that were tested."""
+    """The runs that were tested, or the examples or clusters where `pairs` says so."""
     n_idea: int
     baseline_mean: Number
     idea_mean: Number
+    baseline_std: Number
+    """The sample standard deviation, or null for one run."""
+    idea_std: Number
+    pairs: str
+    """What `n_pairs` counts: seeds, tasks, pairs (of runs on tasks), examples or clusters."""
     alpha: float
     """The threshold that `p_value` had to meet, after Holm's correction."""
 
@@ -50,12 +57,24 @@ class TaskVerdict(Verdict):
     task: str
 
 
+class ChangedExamples(Record):
+    examples: int
+    """All that were compared."""
+    n_better: int
+    n_worse: int
+    better: list[str]
+    """The ids of up to 1,000 that the idea improved, by the size of the change."""
+    worse: list[str]
+
+
 class IdeaVerdict(Verdict):
     baseline: str
     idea: str
     tasks: list[TaskVerdict]
     """Empty unless there are several."""
     across_tasks: AcrossTasks | None
+    changed: ChangedExamples | None = None
+    """Set where the scores are of single examples."""
 
 
 class RunCurve(Record):
@@ -84,6 +103,15 @@ class Compared(IdeaVerdict):
     """Every idea: those that win first, then by their gain."""
     curves: SkipJsonSchema[Curves | None] = Field(default=None, exclude=True, repr=False)
     """For the page; not part of the JSON."""
+
+
+class SavedComparison(Record):
+    """What `compare --out` keeps in `comparison.json`, for `show`."""
+
+    comparison_version: Literal[1] = 1
+    how_to_run: str
+    result: Compared
+    curves: Curves | None
 
 
 class UntestedComparison(Record):

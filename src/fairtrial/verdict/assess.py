@@ -89,7 +89,7 @@ class Judgement:
     def seeds_to_settle(self) -> int | None:
         """The seeds that would find the margin, or else the observed effect, with 80% power."""
         difference = self.difference
-        deviation = difference.error * min(map(len, difference.raw)) ** 0.5
+        deviation = difference.seed_error * min(map(len, difference.raw)) ** 0.5
         lead = abs(difference.gain - difference.bar)
         effect = lead if self.criteria.goal == "no-worse" else difference.margin or lead
         return power.seeds_to_detect(effect, deviation, self.criteria.alpha)

@@ -6,16 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from fairtrial.core.vocabulary import Direction, Side, loss_sign
-from fairtrial.result.comparison import Comparison, v1_verdict
+from fairtrial.result.comparison import Comparison, ExampleNoise, v1_verdict
 from fairtrial.verdict.criteria import Criteria
 from fairtrial.verdict.stats import power
+from fairtrial.verdict.stats.examples import BothTests, McNemarTest, example_error, example_test
 from fairtrial.verdict.stats.permutation import (
     Floats,
     PermutationTest,
     relabelling_test,
     sign_flip_test,
 )
-from fairtrial.verdict.stats.rounding import LARGEST_SCORE
+from fairtrial.verdict.stats.rounding import LARGEST_SCORE, tie_tolerance
 from fairtrial.verdict.stats.student import StudentTest, student_test
 from fairtrial.verdict.table import RunTable
 
@@ -50,14 +51,33 @@ class Difference:
         }
         if "within_tuning_noise" in criteria.allow:
             self.allowances = dict.fromkeys(self.allowances, 0.0)
-        self.test: PermutationTest | StudentTest
-        if not self.is_paired:
-            self.test = relabelling_test(self.baseline, self.idea)
-            self.error, self.degrees = power.unpaired_error(self.baseline, self.idea)
-        else:
-            paired_test = student_test if table.is_sequential else sign_flip_test
-            self.test = paired_test(self.baseline, self.idea)
+        if self.is_paired:
             self.error, self.degrees = power.paired_error(self.idea - self.baseline)
+        else:
+            self.error, self.degrees = power.unpaired_error(self.baseline, self.idea)
+        self.seed_error = self.error
+        self.example_noise = table.example_noise or fixed_test_noise(table)
+        if (noise := self.example_noise) and noise.error:
+            self.error, self.degrees = power.joint_error(
+                (self.error, self.degrees), (noise.error, noise.groups - 1)
+            )
+
+    @cached_property
+    def test(self) -> PermutationTest | StudentTest | McNemarTest | BothTests:
+        table, noise, scores = self._table, self.example_noise, (self.baseline, self.idea)
+        if table.has_example_scores and not noise:
+            return example_test(*scores)
+        is_student = table.is_sequential or table.has_example_scores
+        permutation_test = sign_flip_test if self.is_paired else relabelling_test
+        if not (noise and (noise.error or table.has_example_scores)):
+            return student_test(*scores) if is_student else permutation_test(*scores)
+        tolerance = tie_tolerance(*scores, abs(self.gain))
+        student = StudentTest(self._sign * self.gain, self.error, self.degrees, tolerance)
+        return student if is_student else BothTests(permutation_test(*scores), student)
+
+    @property
+    def is_over_examples(self) -> bool:
+        return self._table.has_example_scores and not self.example_noise
 
     @property
     def ahead(self) -> Side:
@@ -148,7 +168,9 @@ class Difference:
             if differences is None
             else int((self._sign * differences > self.test.tolerance).sum()),
             n_pairs=None if differences is None else len(differences),
-            per_seed_diffs=None if differences is None else differences.tolist(),
+            per_seed_diffs=None
+            if differences is None or self.is_over_examples
+            else differences.tolist(),
             p_value=self.p_value,
             p_exact=self.test.exact,
             ci=(low, high) if math.isfinite(high - low) else None,
@@ -156,6 +178,8 @@ class Difference:
             stopped_early=table.known_deviation is not None,
             ci_method="screen"
             if table.known_deviation is not None
+            else "examples"
+            if table.has_example_scores
             else "sequential"
             if table.is_sequential
             else "permutation"
@@ -163,11 +187,26 @@ class Difference:
             else "t",
             allowance={**self.allowances},
             alpha_share=table.alpha_share,
+            example_noise=self.example_noise,
             mde=mde,
             mde80=mde80,
             mde_rel_pct=100 * mde / abs(self.baseline_mean) if self.baseline_mean else None,
             verdict=v1_verdict(self.ahead, self.p_value, criteria.goal),
         )
+
+
+def fixed_test_noise(table: RunTable) -> ExampleNoise | None:
+    """What the test set's own luck adds, where the runs share one and scored its parts."""
+    pairs = [
+        pair
+        for pair in zip(table.baseline.records, table.idea.records, strict=False)
+        if all(record.test_parts and record.status == "finished" for record in pair)
+    ]
+    test_sets = {(run.test_digest, len(run.test_parts)) for pair in pairs for run in pair}
+    if len(pairs) < 2 or len(test_sets) > 1 or table.tuning == "v1":
+        return None
+    baseline, idea = np.array([[run.test_parts for run in pair] for pair in pairs]).swapaxes(0, 1)
+    return ExampleNoise(error=example_error(baseline, idea, paired=True), groups=idea.shape[1])
 
 
 def with_worst_for_diverged(arms: list[Floats], direction: Direction) -> list[Floats]:

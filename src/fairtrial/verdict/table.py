@@ -16,7 +16,7 @@ from fairtrial.core.records import Cfg, RunRecord
 from fairtrial.core.space import Space
 from fairtrial.core.vocabulary import Side
 from fairtrial.result.bench_report import Reference, Replication
-from fairtrial.result.comparison import Finding
+from fairtrial.result.comparison import ExampleNoise, Finding
 from fairtrial.verdict.stats.permutation import Floats
 
 Amount = float | str
@@ -192,6 +192,10 @@ class RunTable:
     """The share of the error rate that this look at the scores may spend."""
     is_sequential: bool = False
     """The test is Student's, which can decide from three seeds."""
+    has_example_scores: bool = False
+    """The scores are those of single examples or, with `example_noise`, seeds' means over them."""
+    example_noise: ExampleNoise | None = None
+    """Where it is None, the arms' records may show it."""
     known_deviation: float | None = None
     """That of a paired difference, where there are too few pairs to show it."""
     can_show_equivalence: bool = True

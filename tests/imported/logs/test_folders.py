@@ -207,5 +207,6 @@ def test_the_page_draws_each_run(tmp_path, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["compare", *map(str, folders), "--metric=val_loss", "--json", f"--out={tmp_path}"])
     assert "curves" not in json.loads(capsys.readouterr().out)
-    page = (tmp_path / "report.html").read_text()
-    assert page.count('class="baseline dashed"') == 6
+    assert (tmp_path / "report.html").read_text().count("<img") > 1
+    (axes,) = ft.compare(*folders, metric="val_loss").plot()[1].axes
+    assert [line.get_linestyle() for line in axes.lines] == ["-"] * 6 + ["--"] * 6

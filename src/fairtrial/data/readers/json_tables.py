@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from fairtrial.core.errors import InputError
@@ -19,8 +20,12 @@ _LISTS_OF_RUNS = {"seeds", "scores", "values"}
 
 def table_from_value(value: Any, name: str) -> Table:
     """Flatten JSON. Nested objects become dotted columns, and group names `key` columns."""
-    records = json_records(value, name)
-    spellings = {key: as_cell(key) or VALUE for record in records for key in record}
+    return table_of_records(json_records(value, name), name)
+
+
+def table_of_records(records: list[Record], name: str) -> Table:
+    keys = dict.fromkeys(chain.from_iterable(records))
+    spellings = {key: as_cell(key) or VALUE for key in keys}
     if len(set(spellings.values())) < len(spellings):
         records = [{spellings[key]: cell for key, cell in record.items()} for record in records]
         spellings = {column: column for column in spellings.values()}
@@ -53,7 +58,7 @@ def _is_column(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(map(_is_scalar, value))
 
 
-def _is_by_seed(value: Any) -> bool:
+def is_by_seed(value: Any) -> bool:
     return isinstance(value, dict) and bool(value) and all(map(_SEED_KEY.fullmatch, value))
 
 
@@ -68,7 +73,8 @@ def _records(value: Any, name: str, depth: int, level: int) -> Iterator[Record]:
         for item in value:
             if isinstance(item, list):
                 raise InputError(f"{name} holds lists within lists. Give each list a name.")
-            if isinstance(item, dict) and any(_is_column(item.get(key)) for key in _LISTS_OF_RUNS):
+            keys = _LISTS_OF_RUNS & item.keys() if isinstance(item, dict) else ()
+            if keys and any(_is_column(item[key]) for key in keys):
                 yield from _from_columns(item, level, keep_numbers=True)
             else:
                 yield flattened(item, name, depth) if isinstance(item, dict) else {VALUE: item}
@@ -78,8 +84,8 @@ def _from_mapping(mapping: Record, name: str, depth: int, level: int) -> Iterato
     lists = {key: item for key, item in mapping.items() if isinstance(item, list) and item}
     of_records = {key: item for key, item in lists.items() if not _is_column(item)}
     nested = {key: item for key, item in mapping.items() if isinstance(item, dict)}
-    by_seed = {key: item for key, item in nested.items() if _is_by_seed(item)}
-    if _is_by_seed(mapping) and not lists:
+    by_seed = {key: item for key, item in nested.items() if is_by_seed(item)}
+    if is_by_seed(mapping) and not lists:
         for seed, item in mapping.items():
             for record in _records(item, name, depth + 1, level):
                 yield {"seed": seed} | record

@@ -7,9 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fairtrial.core.errors import InputError
-from fairtrial.data.readers.binary_tables import parquet_table, workbook_rows
+from fairtrial.data.readers.binary_tables import (
+    archive_table,
+    array_table,
+    parquet_table,
+    workbook_rows,
+)
 from fairtrial.data.readers.cells import as_cell
 from fairtrial.data.readers.delimited import split_rows
+from fairtrial.data.readers.evaluations import inspect_table, is_inspect_log
 from fairtrial.data.readers.footer import without_footnotes, without_summaries
 from fairtrial.data.readers.header import is_unnamed, split_header
 from fairtrial.data.readers.json_tables import json_grid, table_from_value
@@ -18,6 +24,7 @@ from fairtrial.data.readers.number_forms import looks_numeric, plain_numbers
 from fairtrial.data.readers.table import Row, Table, check_size
 from fairtrial.data.readers.text import decode, read_bytes
 
+_ARRAY = b"\x93NUMPY"
 _FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
 _LEADING_COMMENTS = re.compile(r"(?:\s*+(?://|#).*\n)++")
 _JSON_START = re.compile(
@@ -26,7 +33,7 @@ _JSON_START = re.compile(
 
 
 @contextmanager
-def _gc_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Pause the garbage collector, which otherwise takes a third of the time of a large read."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -40,11 +47,11 @@ def _gc_paused() -> Iterator[None]:
 def read_table(
     path: str | os.PathLike[str], *, sheet: str | None = None, encoding: str | None = None
 ) -> Table:
-    """Read CSV, TSV, a list of numbers, JSON, JSON Lines, xlsx or Parquet."""
+    """Read CSV, TSV, a list of numbers, JSON, JSON Lines, xlsx, Parquet or NumPy."""
     return table_from_bytes(read_bytes(path), os.fspath(path), sheet=sheet, encoding=encoding)
 
 
-@_gc_paused()
+@gc_paused()
 def table_from_bytes(
     data: bytes, name: str, *, sheet: str | None = None, encoding: str | None = None
 ) -> Table:
@@ -52,16 +59,19 @@ def table_from_bytes(
         text, notes = decode(data, name, encoding)
         return table_from_text(text, name).noting(*notes)
     if data.startswith(b"PAR1"):
-        return _clean_table(parquet_table(data, name), None)
+        return cleaned(parquet_table(data, name), None)
+    table = (array_table if data.startswith(_ARRAY) else archive_table)(data, name)
+    if table is not None:
+        return cleaned(table, None)
     return _from_rows(workbook_rows(data, name, sheet), name, None)
 
 
 def is_binary_table(data: bytes) -> bool:
-    """Whether the bytes are a workbook or Parquet."""
-    return data.startswith(b"PK\x03\x04") or (data.startswith(b"PAR1") and b"\0" in data)
+    """Whether the bytes are a zip archive, such as a workbook, or Parquet or a NumPy array."""
+    return data.startswith((b"PK\x03\x04", _ARRAY)) or (data.startswith(b"PAR1") and b"\0" in data)
 
 
-@_gc_paused()
+@gc_paused()
 def table_from_text(text: str, name: str) -> Table:
     text = _inside_fence(text, name)
     comments = _LEADING_COMMENTS.match(text)
@@ -71,10 +81,12 @@ def table_from_text(text: str, name: str) -> Table:
         return _from_rows(rows, name, separator)
     check_size(name, text.count(","), 1)  # before parsing takes the time and the memory
     value = parse_json("\n" * text.count("\n", 0, start) + text[start:], name)
+    if is_inspect_log(value):
+        return cleaned(inspect_table(value, name), None)
     if (grid := json_grid(value)) is not None:
         rows = [(number, list(map(as_cell, row))) for number, row in enumerate(grid, 1)]
         return _from_rows([row for row in rows if any(row[1])], name, None)
-    return _clean_table(table_from_value(value, name), None)
+    return cleaned(table_from_value(value, name), None)
 
 
 def _inside_fence(text: str, name: str) -> str:
@@ -104,7 +116,7 @@ def _from_rows(rows: list[Row], name: str, separator: str | None) -> Table:
         for title, cells in zip(header.names, zip(*grid, strict=True), strict=False)
         if any(cells) or not is_unnamed(title)
     }
-    return _clean_table(Table(name, columns, places, header.notes + notes), separator)
+    return cleaned(Table(name, columns, places, header.notes + notes), separator)
 
 
 def _pad_rows(grid: list[list[str]], names: list[str], places: list[str]) -> list[list[str]]:
@@ -126,7 +138,7 @@ def _pad_rows(grid: list[list[str]], names: list[str], places: list[str]) -> lis
     return grid
 
 
-def _clean_table(table: Table, separator: str | None) -> Table:
+def cleaned(table: Table, separator: str | None) -> Table:
     if not len(table) or not table.columns:
         raise InputError(f"{table.name} has no rows of data.")
     notes = plain_numbers(table.columns, separator)

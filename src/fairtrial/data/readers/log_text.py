@@ -7,6 +7,7 @@ from typing import Any
 from fairtrial.core.errors import InputError
 from fairtrial.core.param_names import direction_of, plain
 from fairtrial.data.readers.cells import clean, is_missing, quoted, to_number
+from fairtrial.data.readers.number_forms import looks_numeric
 
 LogRow = dict[str, Any]
 
@@ -168,7 +169,7 @@ def _value(number: str, unit: str, is_counter: bool) -> float | str:
 
 
 def _drop_preamble(rows: list[LogRow]) -> None:
-    """A score that is logged beside a step counts from then on.
+    """A score counts from when it is first logged beside a step, or else as a number.
 
     Scripts print their settings or their source first, where `val_loss = 0` is no result.
     """
@@ -176,6 +177,10 @@ def _drop_preamble(rows: list[LogRow]) -> None:
     for at, row in enumerate(rows):
         if any(map(_COUNTER.fullmatch, row)):
             for name in row:
+                first.setdefault(name, at)
+    for at, row in enumerate(rows):
+        for name, value in row.items():
+            if isinstance(value, float) or looks_numeric(value or ""):
                 first.setdefault(name, at)
     for at, row in enumerate(rows):
         for name in [name for name in row if at < first.get(name, 0)]:

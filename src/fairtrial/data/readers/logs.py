@@ -210,7 +210,7 @@ def _mark_emptied(rows: list[LogRow]) -> None:
         return
     if all(after.keys() <= before.keys() for before, after in pairwise(rows)):
         numeric = [key for key in full if to_number(rows[0][key] or "") is not None]
-        rows[-1] |= {key: math.nan for key in numeric if key not in rows[-1]}
+        rows[-1] |= {key: None for key in numeric if key not in rows[-1]}
 
 
 def with_numbers(given: Iterable[LogRow]) -> list[LogRow]:
@@ -219,9 +219,24 @@ def with_numbers(given: Iterable[LogRow]) -> list[LogRow]:
     numeric = {key for row in rows for key, value in row.items() if isinstance(value, float)}
     for row in rows:
         row |= {key: None for key in numeric & row.keys() if _is_stated_gap(row[key])}
+    if _ends_with_closing_row(rows):
+        rows[-1] = {key: value for key, value in rows[-1].items() if value is not None}
     for key in {key for row in rows for key, value in row.items() if value is None}:
         _resolve_nulls([row for row in rows if key in row], key)
     return [row for row in rows if row]
+
+
+def _ends_with_closing_row(rows: list[LogRow]) -> bool:
+    """Whether the last row has gaps because it only marks the end: its counters hardly moved."""
+    if len(rows) < 3 or None not in rows[-1].values():
+        return False
+    for key, last in rows[-1].items():
+        earlier: list[Any] = [row.get(key) for row in rows[:-1]]
+        if all(isinstance(value, float) for value in (*earlier, last)) and not direction_of(key):
+            stride = min(after - before for before, after in pairwise(earlier))
+            if stride > 0 and last - earlier[-1] < stride / 2:
+                return True
+    return False
 
 
 def _is_stated_gap(value: Any) -> bool:

@@ -25,13 +25,17 @@ def event_rows(path: str) -> list[LogRow]:
 def merged_events(files: Sequence[Path]) -> list[LogRow]:
     """One run's rows, each with its `step` and its `wall_time` in seconds since the first event.
 
-    Where a resumed run repeats a step, the later value counts. A tag that several folders use, as
-    Keras's `train/` and `validation/` do, is prefixed with its folder's name.
+    Where a resumed run repeats a step, the later value counts, and a restart hides all that was
+    logged from its step on, as in TensorBoard. A tag that several folders use, as Keras's
+    `train/` and `validation/` do, is prefixed with its folder's name.
     """
-    events = sorted(
-        ((*scalar, file.parent) for file in files for scalar in _scalars(file)),
-        key=lambda event: event[0],
-    )
+    written = ((*scalar, file.parent) for file in files for scalar in _scalars(file))
+    events: list[tuple[float, int, str, float, Path]] = []
+    for time, step, tag, value, folder in sorted(written, key=lambda event: event[0]):
+        if tag is None:
+            events = [event for event in events if event[1] < step or event[4] != folder]
+        else:
+            events.append((time, step, tag, value, folder))
     folders: dict[str, set[Path]] = {}
     for _, _, tag, _, folder in events:
         folders.setdefault(tag, set()).add(folder)
@@ -43,7 +47,8 @@ def merged_events(files: Sequence[Path]) -> list[LogRow]:
     return [rows[step] for step in sorted(rows)]
 
 
-def _scalars(file: Path) -> Iterator[tuple[float, int, str, float]]:
+def _scalars(file: Path) -> Iterator[tuple[float, int, str | None, float]]:
+    """Each scalar's time, step, tag and value. A restart has no tag."""
     try:
         from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
         from tensorboard.util.tensor_util import make_ndarray
@@ -59,6 +64,8 @@ def _scalars(file: Path) -> Iterator[tuple[float, int, str, float]]:
     except Exception as error:  # the library has no common class for a damaged file
         raise InputError(f"{file} is not a readable event file: {error}.") from None
     for event in events:
+        if event.session_log.status == event.session_log.START:
+            yield event.wall_time, event.step, None, 0.0
         for value in event.summary.value:
             if value.HasField("simple_value"):
                 yield event.wall_time, event.step, value.tag, value.simple_value

@@ -82,7 +82,8 @@ def decode(data: bytes, name: str, given: str | None = None) -> tuple[str, list[
         ) from None
     # Concatenated files keep their byte-order marks, and old DOS tools end a file with Ctrl-Z.
     text = re.sub(r"\r\r?\n|\r", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
-    return text, [] if encoding.upper().startswith("UTF-8") else [f"{name} is read as {encoding}."]
+    is_utf8 = encoding.upper().startswith("UTF-8") or (data.isascii() and b"\0" not in data)
+    return text, [] if is_utf8 else [f"{name} is read as {encoding}."]
 
 
 def _read_within(file: io.BufferedIOBase, max_bytes: int, name: str) -> bytes:

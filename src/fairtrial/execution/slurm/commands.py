@@ -18,6 +18,8 @@ Sbatch = dict[str, object]
 """Options for sbatch, with `_` for `-` in their names, and True for one that takes no value."""
 
 _PATIENCE_SECONDS = 120
+# These say which cluster to ask, and with which account, so sbatch needs them.
+_CLIENT_SETTINGS = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
 _VARIABLES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "array": "ARRAY_INX"}
 
 
@@ -62,9 +64,11 @@ def submit(function: Callable[[], None], count: int, options: Sbatch, logs: Path
         for option in (*options, "output", "array")
     )
     hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
+    kept = {name: value for name, value in os.environ.items() if name.startswith(_CLIENT_SETTINGS)}
     try:
         # Inside a job, its own variables, such as its memory, would reach the jobs that it submits.
         with submitit.helpers.clean_env():
+            os.environ.update(kept)
             executor.submit_array([function] * count)
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the job: {' '.join(str(error).split())}") from None

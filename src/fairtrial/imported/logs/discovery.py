@@ -15,7 +15,8 @@ from fairtrial.data.readers.logs import Log, read_log, with_numbers
 from fairtrial.data.readers.tensorboard_events import is_event_file, merged_events
 from fairtrial.data.readers.text import decode, read_bytes
 from fairtrial.imported.logs.configs import is_config
-from fairtrial.imported.scores.exports import metric_records
+from fairtrial.imported.logs.resumed import continues, joined, steps_of
+from fairtrial.imported.scores.nested import metric_records
 from fairtrial.imported.scores.request import Request
 from fairtrial.imported.scores.run_names import split_seed
 
@@ -84,7 +85,7 @@ class Finder:
             return log
         text, _ = decode(read_bytes(log.name), log.name, self._request.encoding)
         records = metric_records(parse_json(text, log.name, repeated_keys=True), metric, log.name)
-        return Log(log.name, with_numbers(records)) if records else log
+        return Log(log.name, with_numbers(records)) if records and "key" in records[0] else log
 
     def _below(self, folder: Path, seen: set[str]) -> list[Run]:
         if (real := os.path.realpath(folder)) in seen:  # a link to a folder already read
@@ -94,7 +95,7 @@ class Finder:
         self._configs[folder] = [file for file in files if is_config(file)]
         pattern = self._request.log_name
         files = [
-            file for file in files if (fnmatch(file.name, pattern) if pattern else _is_log(file))
+            file for file in files if (fnmatch(file.name, pattern) if pattern else is_log(file))
         ]
         files = _first_processes(files)
         events = [file for file in files if is_event_file(file.name)]
@@ -102,6 +103,7 @@ class Finder:
         logs += [self.read(events[0], events)] if events else []
         own = list(_grouped(folder, [log for log in logs if log]))
         deeper = [run for child in folders for run in self._below(child, seen)]
+        own, deeper = _with_resumed_joined(own, folder), _with_resumed_joined(deeper, folder)
         whole = next((run for run in own if run.path == folder), None)
         if own in ([], [whole]) and _are_forms_of_one_run(deeper, folder):
             return [Run(deeper[0].path, [log for run in deeper + own for log in run.logs])]
@@ -146,7 +148,41 @@ def find_metric(log: Log, name: str) -> str | None:
     return log.find(name) or (grouped[0] if len(grouped) == 1 else None)
 
 
-def _is_log(file: Path) -> bool:
+def _with_resumed_joined(runs: list[Run], folder: Path) -> list[Run]:
+    """A run that was resumed goes on in a new file or folder, beside the first."""
+    kept: list[Run] = []
+    for run in sorted(runs, key=lambda run: steps_of(run.logs)[:1]):
+        steps = steps_of(run.logs)
+        is_late = bool(kept) and steps[:1] != steps_of(kept[0].logs)[:1]
+        earlier = [
+            other
+            for other in (kept if is_late else ())
+            if other.path.parent == run.path.parent == folder
+            and _seed_in(other.path.name) == _seed_in(run.path.name)
+            and continues(steps_of(other.logs), steps)
+        ]
+        if len(earlier) > 1:
+            raise InputError(
+                f"{run.path} starts in the middle of training, and may resume {earlier[0].path} or "
+                f"{earlier[1].path}. Put the parts of each run in a folder of their own."
+            )
+        if not earlier:
+            kept.append(run)
+            continue
+        parts = {name_form(Path(log.name)): log for log in earlier[0].logs}
+        earlier[0].logs = [
+            joined(parts.get(name_form(Path(log.name)), earlier[0].logs[0]), log)
+            for log in run.logs
+        ]
+    whole = set(map(id, kept))
+    return [run for run in runs if id(run) in whole]
+
+
+def _seed_in(name: str) -> str | None:
+    return numbered.number if (numbered := split_seed(name)) else None
+
+
+def is_log(file: Path) -> bool:
     if is_event_file(file.name):
         return True
     return bool(_LOG.fullmatch(file.name.lower())) and not (

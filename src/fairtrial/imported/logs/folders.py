@@ -11,7 +11,7 @@ from fairtrial.data.readers.cells import clean, identity, listed, quoted
 from fairtrial.data.readers.logs import Log
 from fairtrial.data.readers.table import Table
 from fairtrial.imported.logs.configs import path_settings, read_config, without_settings
-from fairtrial.imported.logs.discovery import Finder, Run, name_form
+from fairtrial.imported.logs.discovery import Finder, Run, is_log, name_form
 from fairtrial.imported.logs.forms import History, merged_history
 from fairtrial.imported.scores import names
 from fairtrial.imported.scores.curves import CUT_SHORT
@@ -29,6 +29,8 @@ def read_folders(
     If each folder holds just one file with no steps, which may list several runs, those files are
     returned in place of a table.
     """
+    if request.log_name is None and all(map(_has_only_arrays, roots)):
+        request = replace(request, log_name="*.np[yz]")
     request = replace(request, metric=request.metric or _only_metric(roots, request))
     wanted = wanted_names(request)
     finder = Finder(request, wanted)
@@ -45,13 +47,13 @@ def read_folders(
     if request.rows == "runs":
         raise InputError("--rows runs is for tables. In a folder, each log is one run.")
     labels = [
-        _labels(run, root, arm if len(roots) > 1 else None, finder.unread)
+        _labels(run, root, arm if len(roots) > 1 else None, request, finder.unread)
         for root, arm, own in zip(roots, arms, found, strict=True)
         for run in own
     ]
-    _add_subfolders(labels)
     _keep_shared_axes(histories, wanted)
     _add_logged_seeds(labels, histories)
+    _add_subfolders(labels, histories)
     _drop_idle_settings(labels, request)
     if not request.early_stopping and request.reach is None:
         _mark_cut_short(labels, histories, wanted)
@@ -64,6 +66,11 @@ def read_folders(
         notes.append(f"{len(finder.unread):,} file(s) are left out. The first: {finder.unread[0]}")
     arm_column = request.arm_column or names.FILE
     return table.noting(*notes), replace(request, arm_column=arm_column, rows="steps")
+
+
+def _has_only_arrays(root: Path) -> bool:
+    """Beside logs, arrays are likelier to be weights or predictions than scores."""
+    return any(root.rglob("*.np[yz]")) and not any(map(is_log, root.rglob("*")))
 
 
 def wanted_names(request: Request) -> list[str]:
@@ -96,20 +103,31 @@ def _nothing_found(root: Path, metric: str, finder: Finder) -> InputError:
     others.sort(key=lambda name: names.is_time(name) or not names.is_metric(name))
     message = f"No log in {root} has {quoted(metric)}."
     message += f" The logs have: {listed(others, 30)}." if others else ""
+    if not others and (
+        kinds := sorted({file.suffix for file in root.rglob("*.*") if not is_log(file)})
+    ):
+        message += (
+            f" Files that end in {listed(kinds, 6)} are not read. Save the scores as CSV or JSON "
+            "or, if these are text, name them with --log-name."
+        )
     return InputError(" ".join([message, *finder.unread[:1]]))
 
 
-def _labels(run: Run, root: Path, arm: str | None, unread: list[str]) -> Labels:
+def _labels(run: Run, root: Path, arm: str | None, request: Request, unread: list[str]) -> Labels:
     """The run's arm, name, seed and hyperparameters."""
     path = run.path.relative_to(root).as_posix()
-    config = path_settings(path)
+    config = _logged_settings(run, request) | path_settings(path)
     for file in reversed(run.configs):
         try:
             config |= read_config(file)
         except InputError as error:
             unread.append(str(error))
     labels = {f"config.{key}": value for key, value in config.items() if not names.is_seed(key)}
-    seeds = [key for key, value in config.items() if names.is_seed(key) and value.isdecimal()]
+    seeds = [
+        key
+        for key, value in config.items()
+        if names.is_seed(key) and value.removeprefix("-").isdecimal()
+    ]
     if numbered := split_seed(path):
         labels[numbered.kind] = numbered.number
     elif seeds:
@@ -122,11 +140,31 @@ def _labels(run: Run, root: Path, arm: str | None, unread: list[str]) -> Labels:
     return {names.FILE: arm or root.name, "run": path, "folder": rest} | labels
 
 
-def _add_subfolders(labels: list[Labels]) -> None:
+def _logged_settings(run: Run, request: Request) -> Labels:
+    """The values that the log's lines repeat, where they are settings or the user names them."""
+    asked = f" {plain(' '.join([*request.where, *request.named_columns]))} "
+    values: dict[str, set[str]] = {}
+    for log in run.logs:
+        keys = {key for row in log.rows for key in row} - {
+            *wanted_names(request),
+            *names.axes(log.names),
+        }
+        for key in keys:
+            is_setting = names.is_in_config(key) or names.is_arm(key) or f" {plain(key)} " in asked
+            if is_setting and not (names.is_seed(key) or names.is_task(key) or names.is_split(key)):
+                cells = (row[key] for row in log.rows if isinstance(row.get(key), str | float))
+                values.setdefault(key, set()).update(map(_cell, cells))
+    return {key: cells.pop() for key, cells in sorted(values.items()) if len(cells) == 1}
+
+
+def _add_subfolders(labels: list[Labels], histories: list[History]) -> None:
     """Reduce `folder` to the parts of the path that group runs, such as a task's name."""
     parts = [[(run[names.FILE], part) for part in run["folder"].split("/")] for run in labels]
-    uses = Counter(part for path in parts for part in set(path))
-    sizes = Counter(run[names.FILE] for run in labels)
+    uses, sizes = Counter[tuple[str, str]](), Counter[str]()
+    for run, path, history in zip(labels, parts, histories, strict=True):
+        runs = len({row.get("seed") for row in history.rows}) or 1  # one log may hold several
+        uses.update(dict.fromkeys(path, runs))
+        sizes[run[names.FILE]] += runs
     for run, path in zip(labels, parts, strict=True):
         groups = [part for arm, part in path if 1 < uses[arm, part] < sizes[arm]]
         run["folder"] = "/".join(filter(None, map(without_settings, groups)))
@@ -173,7 +211,8 @@ def _drop_idle_settings(labels: list[Labels], request: Request) -> None:
         name = key.removeprefix("config.")
         values = Counter((run[names.FILE], run.get(key, "")) for run in labels)
         last = name.rsplit(".", 1)[-1]
-        is_known = names.is_setting(last) or names.is_budget(last)
+        is_known = key == "folder" or names.is_budget(last)
+        is_known |= names.is_setting(last) and not names.is_run_name(last)
         varies = len({identity(value) for _, value in values}) > 1
         is_idle = not varies or not (is_known or max(values.values()) > 1)
         if is_idle and f" {plain(name)} " not in f" {asked} ":

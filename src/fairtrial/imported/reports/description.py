@@ -9,6 +9,7 @@ from fairtrial.core.vocabulary import BOTH, Side, loss_sign
 from fairtrial.imported.reports.arithmetic import FLOAT32_NOISE
 from fairtrial.imported.reports.model import ArmReport, Cfg, Notes, Point, Report
 from fairtrial.imported.reports.pairs import finite_scores, score_rounding
+from fairtrial.result.comparison import ExampleNoise
 from fairtrial.verdict.rules.work import larger_side
 from fairtrial.verdict.table import ArmRuns, Hyperparameter, Offer, RunTable, Search
 
@@ -41,7 +42,10 @@ def table_of(report: Report) -> RunTable:
         )
         for side, arm in report.arms.items()
     }
+    error, groups = (stated.example_noise[key] or 0.0 for key in ("error", "groups"))
+    is_stated = 0 < error < math.inf and 2 <= groups < math.inf
     return RunTable(
+        example_noise=ExampleNoise(error=error, groups=int(groups)) if is_stated else None,
         arms=arms,
         tuning_caveat=None if notes else _TUNED_ONCE,
         # A stored trial that was dropped early had no test, and so spent none of the error rate.

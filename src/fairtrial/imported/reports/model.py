@@ -111,14 +111,18 @@ class Statistics(_Section, frozen=True):
     ci_method: Text
     allowance: dict[Side, Float]
     alpha_share: Float
+    example_noise: dict[str, Float]
 
     @classmethod
     def locate(cls, field: Field) -> dict[str, Any]:
-        allowance = {side: field["allowance"].only(dict)[side] for side in BOTH}
+        parts = {
+            name: {key: field[name].only(dict)[key] for key in keys}
+            for name, keys in (("allowance", BOTH), ("example_noise", ("error", "groups")))
+        }
         # An interval from an unknown method cannot be recomputed.
         if field["ci_method"].value in ("permutation", "t", "sequential"):
-            return {"allowance": allowance}
-        return {"allowance": allowance, "ci": _ABSENT, "ci_method": _ABSENT}
+            return parts
+        return {**parts, "ci": _ABSENT, "ci_method": _ABSENT}
 
 
 class Prediction(_Section, frozen=True):

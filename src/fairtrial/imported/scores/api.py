@@ -12,11 +12,14 @@ from fairtrial.imported.scores import names
 from fairtrial.imported.scores.assessment import Assessment
 from fairtrial.imported.scores.contest import IdeaComparison, set_up
 from fairtrial.imported.scores.curves import drawn_curves
-from fairtrial.imported.scores.layout import Layout
+from fairtrial.imported.scores.example_verdicts import judge_examples
+from fairtrial.imported.scores.examples import arrange, example_column_of
+from fairtrial.imported.scores.layout import Layout, find_direction
 from fairtrial.imported.scores.request import Request, Rows
 from fairtrial.imported.scores.sources import arm_labels, gather
 from fairtrial.imported.scores.verdicts import judge_ideas
-from fairtrial.result.imported import Compared, IdeaVerdict
+from fairtrial.report.result import ComparedResult
+from fairtrial.result.imported import IdeaVerdict
 from fairtrial.verdict.criteria import Criteria
 
 
@@ -27,6 +30,8 @@ def compare(
     arm_column: str | None = None,
     seed_column: str | None = None,
     task_column: str | None = None,
+    example_column: str | None = None,
+    cluster_column: str | None = None,
     metric: str | None = None,
     direction: Direction | None = None,
     paired: bool | None = None,
@@ -47,7 +52,7 @@ def compare(
     equal: Equal = "steps",
     alpha: float = 0.05,
     allow: Collection[str] = (),
-) -> Compared:
+) -> ComparedResult:
     """Judge runs that were made elsewhere, from their scores or their logs.
 
     Args:
@@ -60,6 +65,9 @@ def compare(
         arm_column: The column that names each row's arm.
         seed_column: The column whose values pair the runs.
         task_column: The column that names each row's task.
+        example_column: The column that names each row's example, which pairs the arms' scores.
+            A name such as `doc_id` is found by itself.
+        cluster_column: The column that groups related examples, such as questions on one passage.
         metric: The column of scores.
         direction: Whether "lower" or "higher" is better, where the metric's name does not say.
         paired: By default, runs are paired where they have seeds in common. True also pairs plain
@@ -101,6 +109,8 @@ def compare(
         arm_column=arm_column,
         seed_column=seed_column,
         task_column=task_column,
+        example_column=example_column,
+        cluster_column=cluster_column,
         metric=metric,
         direction=direction,
         paired=paired,
@@ -116,32 +126,55 @@ def compare(
         encoding=encoding,
         sheet=sheet,
     )
-
-    assessed = Assessment(*gather(sources, labels, request))
-    layout, direction, notes = assessed.layout, assessed.direction, assessed.notes
-    criteria = Criteria(
-        direction=direction, alpha=alpha, margin=margin, goal=goal, equal=equal, allow=allowed
-    )
-    contests = [set_up(layout, assessed.runs, name, direction, paired) for name in layout.ideas]
-    if task_means and any(len(contest.matchups) == 1 for contest in contests):
-        raise InputError("--task-means needs several tasks. Name their column with --task-column.")
-    may_tie = assessed.may_tie
-    contests = [replace(contest, task_means=task_means, may_tie=may_tie) for contest in contests]
-    table_of = partial(assessed.table, margin=margin)
-    verdicts = judge_ideas(contests, table_of, criteria, layout.metric or "the score")
+    table, request = gather(sources, labels, request)
+    criteria = partial(Criteria, alpha=alpha, margin=margin, goal=goal, equal=equal, allow=allowed)
+    if column := example_column_of(table, request):
+        grids = arrange(table, column, request)
+        layout, (direction, notes) = grids.layout, find_direction(grids.layout, request)
+        verdicts = judge_examples(grids, criteria(direction=direction), paired)
+        notes = [
+            *layout.table.notes,
+            *grids.notes,
+            *notes,
+            f"Examples are paired by {quoted(column)}.",
+        ]
+    else:
+        assessed = Assessment(table, request)
+        layout, direction = assessed.layout, assessed.direction
+        verdicts, notes = _judge_runs(assessed, criteria(direction=direction), paired, task_means)
     verdicts.sort(key=lambda verdict: _rank(verdict, loss_sign(direction)))
-    if len(verdicts) > 1 and layout.curves and all(verdict.n_idea == 1 for verdict in verdicts):
-        notes.append("Each arm has one run. To group runs, give a folder of them for each arm.")
     if baseline is None and not names.is_baseline(layout.baseline):
         notes.append(f"{quoted(layout.baseline)} is taken as the baseline; see --baseline.")
-    return Compared(
+    return ComparedResult(
         **dict(verdicts[0]),
         metric=layout.metric,
         direction=direction,
-        notes=[*notes, *_pairing(layout, contests, paired), *_few_runs_a_task(contests, alpha)],
+        notes=notes,
         ideas=verdicts,
         curves=drawn_curves(layout, reach),
     )
+
+
+def _judge_runs(
+    assessed: Assessment, criteria: Criteria, paired: bool | None, task_means: bool
+) -> tuple[list[IdeaVerdict], list[str]]:
+    layout, notes, may_tie = assessed.layout, assessed.notes, assessed.may_tie
+    contests = [
+        replace(
+            set_up(layout, assessed.runs, name, criteria.direction, paired),
+            task_means=task_means,
+            may_tie=may_tie,
+        )
+        for name in layout.ideas
+    ]
+    if task_means and any(len(contest.matchups) == 1 for contest in contests):
+        raise InputError("--task-means needs several tasks. Name their column with --task-column.")
+    table_of = partial(assessed.table, margin=criteria.margin)
+    verdicts = judge_ideas(contests, table_of, criteria, layout.metric or "the score")
+    if len(verdicts) > 1 and layout.curves and all(verdict.n_idea == 1 for verdict in verdicts):
+        notes.append("Each arm has one run. To group runs, give a folder of them for each arm.")
+    notes += [*_pairing(layout, contests, paired), *_few_runs_a_task(contests, criteria.alpha)]
+    return verdicts, notes
 
 
 def _as_texts(given: Any) -> list[str]:
@@ -187,7 +220,8 @@ def _pairing(layout: Layout, contests: list[IdeaComparison], paired: bool | None
             notes.append("Runs are paired by task.")
         elif layout.seed is None and paired is None:
             notes.append(
-                "Runs are unpaired, as no seed was found. If a column has it, use --seed-column."
+                "Runs are unpaired, as no seed was found. If a column has it, use --seed-column. "
+                "If the rows are examples, use --example-column."
             )
         elif paired is None:
             notes.append(f"{quoted(contest.names['idea'])} is unpaired: its seeds do not match.")

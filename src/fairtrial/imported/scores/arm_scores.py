@@ -12,10 +12,11 @@ from fairtrial.imported.scores import names
 from fairtrial.imported.scores.layout import Layout
 from fairtrial.verdict.stats.rounding import LARGEST_SCORE
 
-_SEED_WORD = re.compile(r"^seed[ _=-]?(?=\d)")
-_UNFINISHED = re.compile(
-    "fail(ed)?|crashed|killed|running|pruned|scheduled|waiting|pending|preempted|error|timeout|"
-    "oom|cancell?ed|aborted|interrupted|cut short"
+_SEED_WORD = re.compile(r"^seed[ _=-]?(?=-?\d)")
+# Any other status is no success. Search loops mark finished runs `keep` or `discard`.
+_SUCCESS = re.compile(
+    "|finished|completed?|succeeded|success(ful)?|done|ok|pass(ed)?|terminated|keep|kept|"
+    "discard(ed)?|converged|early.?stopp?(ed|ing)?"
 )
 _ENDED = re.compile("finished|completed?|succeeded|success|done|terminated|fail(ed)?")
 
@@ -31,6 +32,8 @@ class ArmScores:
     """The table's row for each score."""
     retried: set[str] = field(default_factory=set)
     """Runs that failed at least once."""
+    unfinished: int = 0
+    """The rows with no final score."""
     blank: set[str] = field(default_factory=set)
     """Runs that finished or failed with an empty score, which is how trackers export NaN."""
 
@@ -63,6 +66,7 @@ def collect_runs(layout: Layout) -> tuple[Runs, list[str]]:
         group.scores.setdefault(run, [])
         if score is None:
             group.retried.add(run)
+            group.unfinished += 1
             group.blank |= {run} if row in blank else set()
         else:
             group.scores[run].append(score)
@@ -116,7 +120,7 @@ def finished_scores(layout: Layout) -> tuple[list[float | None], list[str]]:
             status, score = _status(cell), scores[row]
             if status == "diverged":
                 scores[row] = math.nan
-            elif _UNFINISHED.fullmatch(status) and not _has_diverged(score, layout):
+            elif not _SUCCESS.fullmatch(status) and not _has_diverged(score, layout):
                 scores[row] = None
                 stopped[row] = status
     if not stopped:
@@ -126,6 +130,8 @@ def finished_scores(layout: Layout) -> tuple[list[float | None], list[str]]:
     note += listed(f"{count} {status}" for status, count in counts.items()) + "."
     if "cut short" in counts:
         note += " If they stopped early on purpose, use --early-stopping."
+    elif all(score is None for score in scores):
+        note += ' If such a status means success, write "finished" in its place.'
     return scores, [note]
 
 

@@ -24,7 +24,8 @@ def unified(cells: list[str]) -> list[str]:
 
 
 def is_numeric(cells: list[str]) -> bool:
-    filled = [cell for cell in cells if not is_missing(cell)]
+    filled = list(filter(None, cells))
+    filled = [cell for cell in filled[:: max(1, len(filled) // 10_000)] if not is_missing(cell)]
     sample = filled[:: max(1, len(filled) // 200)]
     return bool(sample) and 2 * sum(map(looks_numeric, sample)) >= len(sample)
 

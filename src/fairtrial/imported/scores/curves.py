@@ -137,7 +137,9 @@ def _with_lengths(layout: Layout, request: Request) -> Layout:
     scores = table.numbers(layout.score)
     statuses, lengths = [""] * len(table), [""] * len(table)
     planned = [
-        column for column in table.columns if names.is_budget(column) or names.is_batch(column)
+        column
+        for column in table.columns
+        if names.is_budget(column) or names.is_batch(column) or column == "folder"
     ]
     for rows in layout.grouped(planned):
         curves = {row: layout.curves[row] for row in rows if layout.curves[row].steps}

@@ -1,22 +1,32 @@
-"""Unpacks nested records: trackers' exports, and a metric deep in a JSON summary."""
+"""Unpacks cells and columns that hold several things, as in trackers' exports and papers."""
 
 import ast
 import re
 import warnings
 from dataclasses import replace
-from typing import Any
 
-from fairtrial.data.readers.cells import as_cell, fold, is_missing
-from fairtrial.data.readers.json_tables import Record, json_records, key_column
-from fairtrial.data.readers.json_text import MAX_DEPTH
+from fairtrial.data.readers.cells import as_cell, is_missing
 from fairtrial.data.readers.table import Table, check_size
 from fairtrial.imported.scores import names
 
+_WITH_SPREAD = re.compile(r"\**([-+]?[\d.]+(?:e[-+]?\d+)?%?)\**\s*(?:±|\+/?-|\$?\\pm\$?)\s*[\d.].*")
 _CHART_SERIES = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?")
 
 
 def unpacked(table: Table) -> Table:
-    return _from_chart(_with_dicts_expanded(table))
+    return _from_chart(_without_spreads(_with_dicts_expanded(table)))
+
+
+def _without_spreads(table: Table) -> Table:
+    means = {
+        title: [match[1] if (match := _WITH_SPREAD.fullmatch(cell)) else cell for cell in cells]
+        for title, cells in table.columns.items()
+        if any(map(_WITH_SPREAD.fullmatch, cells[:100]))
+    }
+    note = (
+        "Each cell such as 4.1 ± 0.2 counts as one score, 4.1. Give the runs to use their spread."
+    )
+    return replace(table, columns=table.columns | means).noting(note) if means else table
 
 
 def _with_dicts_expanded(table: Table) -> Table:
@@ -83,36 +93,3 @@ def _from_chart(table: Table) -> Table:
         ]
     long = replace(table, columns=columns, places=table.places * len(runs))
     return long.noting("Each column of the chart is one run's curve.")
-
-
-def metric_records(value: Any, metric: str, name: str) -> list[Record]:
-    """The records that hold the metric, labelled with the keys above it that tell them apart.
-
-    Empty unless there are such keys.
-    """
-    branches: list[tuple[Record, Record]] = [({}, value)] if _leads_to(value, metric) else []
-    level = 0
-    while branches and not any(_holds(node, metric) for _, node in branches):
-        keys = {key for _, node in branches for key in node if _leads_to(node[key], metric)}
-        level += len(keys) > 1
-        branches = [
-            (labels | ({key_column(level): key} if len(keys) > 1 else {}), child)
-            for labels, node in branches
-            for key, child in node.items()
-            if isinstance(child, dict) and (len(keys) > 1 or key in keys)
-        ]
-    if not level:
-        return []
-    return [labels | record for labels, node in branches for record in json_records(node, name)]
-
-
-def _holds(node: Record, metric: str) -> bool:
-    return any(fold(key) == fold(metric) and not isinstance(node[key], dict) for key in node)
-
-
-def _leads_to(node: Any, metric: str, depth: int = 0) -> bool:
-    if not isinstance(node, dict) or depth > MAX_DEPTH:
-        return False
-    return _holds(node, metric) or any(
-        _leads_to(child, metric, depth + 1) for child in node.values()
-    )

@@ -21,6 +21,7 @@ def score_findings(contest: IdeaComparison, bare: Judgement) -> list[Finding]:
     """`bare` is the judgement without them."""
     return [
         *_gaps_and_repeats(contest, bare),
+        *_many_unfinished(contest, bare),
         *_blank_scores(contest),
         *_one_sided_tasks(contest),
         *_copied_scores(contest),
@@ -42,6 +43,8 @@ def _gaps_and_repeats(contest: IdeaComparison, bare: Judgement) -> Iterator[Find
         if matters:
             message += " Had they gone badly for the arm that leads, it would not win."
         message += " Run them again; write nan for one that diverged."
+        if all(matchup.paired and all(map(matchup.missing, BOTH)) for matchup in contest.matchups):
+            message += " If the arms were never meant to share seeds, use --unpaired."
         yield finding("missing_scores", message, bars=bars, mild=not matters)
     if repeated:
         differ = any(
@@ -56,6 +59,20 @@ def _gaps_and_repeats(contest: IdeaComparison, bare: Judgement) -> Iterator[Find
             message += " With the least favourable of them, the arm that leads would not win."
         message += " Keep one row per run."
         yield finding("duplicate_runs", message, bars=bars, mild=not (matters and differ))
+
+
+def _many_unfinished(contest: IdeaComparison, bare: Judgement) -> Iterator[Finding]:
+    """Even where both arms lose the same runs, those that are left are no longer the study."""
+    arms = [arm for matchup in contest.matchups for arm in matchup.arms.values()]
+    lost = sum(arm.unfinished for arm in arms)
+    total = lost + sum(len(scores) for arm in arms for scores in arm.scores.values())
+    if 3 * lost > total and bare.difference.leader and not _could_change_verdict(contest, bare):
+        message = (
+            f"{lost} of {total} runs have no final score, so the verdict would rest on a choice of "
+            "runs. If they are of other tasks, use --task-column; if they stopped on purpose, "
+            "--early-stopping. Otherwise finish them, or remove them."
+        )
+        yield finding("missing_scores", message, bars=BOTH)
 
 
 def _blank_scores(contest: IdeaComparison) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """Decides whether a table's rows are runs, or the steps of runs, and groups the steps by run."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -20,6 +21,7 @@ Groups = list[list[int]]
 Shape = Literal["curve", "sorted", "unordered"]
 _FEWEST_ROWS = 4  # with fewer runs an arm, no result is significant
 _LONGEST_SORTED_LIST = 9
+_LOGGED_IN_TRAINING = re.compile("(?:train|training|val|valid|validation|dev|eval) .*")
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ def find_histories(
         if found := _restarted(layout, axis, groups):
             return found, []
     if not request.needs_curves and not _training_loss_falls(layout, groups):
-        return None, _ask_if_shaped_like_curves(layout, groups, direction)
+        is_bare_file = request.from_files and layout.arm == names.FILE and not is_labelled
+        return None, _ask_if_like_curves(layout, groups, direction, is_bare_file)
     steps = [0.0] * len(table)
     for rows in groups:
         for position, row in enumerate(rows, 1):
@@ -227,16 +230,32 @@ def _training_loss_falls(layout: Layout, groups: Groups) -> bool:
     return False
 
 
-def _ask_if_shaped_like_curves(layout: Layout, groups: Groups, direction: Direction) -> list[str]:
+def _ask_if_like_curves(
+    layout: Layout, groups: Groups, direction: Direction, is_bare_file: bool
+) -> list[str]:
+    """`is_bare_file` says that each arm is one file, in which nothing labels the rows."""
     for column, cells in layout.table.columns.items():
         is_setting = names.is_setting(column) and not names.is_learning_rate_column(column)
         if is_setting and any(len({cells[row] for row in rows}) > 1 for rows in groups):
             return []  # a sweep
-    shape = shape_of(_series(layout.table.columns[layout.score], groups, loss_sign(direction)))
+    losses = _series(layout.table.columns[layout.score], groups, loss_sign(direction))
+    shape = shape_of(losses)
     if shape == "curve":
         raise InputError(
             "The scores follow the order of their rows, as the epochs of one run do. If they are "
             "one run's, use --rows steps. If each is from a run of its own, use --rows runs."
+        )
+    if (
+        is_bare_file
+        and min(map(len, losses)) >= _FEWEST_ROWS
+        and (
+            _LOGGED_IN_TRAINING.fullmatch(names.bare(layout.score))
+            or all(len(set(each)) > 1 and _trend(np.array(each)) > 0.5 for each in losses)
+        )
+    ):
+        raise InputError(
+            "Nothing says what the rows of each file are. If they are the steps of one run, use "
+            "--rows steps. If each is from a run of its own, use --rows runs."
         )
     note = "The scores are in sorted order. If they are the epochs of one run, use --rows steps."
     return [note] * (shape == "sorted")

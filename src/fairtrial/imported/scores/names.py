@@ -21,7 +21,7 @@ FILE = "file"
 
 # MLflow, Optuna, Ray Tune and Weights & Biases prefix their columns.
 _PREFIX = re.compile(r"^(?:metrics|summary|tags(?: mlflow)?|user attrs|data|info) (?=.)")
-_SETTING_PREFIX = re.compile(r"^(?:data )?(?:params?|config|cfg|hparams?|hp|args) (?=.)")
+_SETTING_PREFIX = re.compile(r"^(?:data )?(?:params?|config|cfg|hparams?|hp|args|metadata) (?=.)")
 _ARM = any_of(
     "(?:arm|method|variant|algorithm|algo|model|condition|configuration|config|optimi[sz]er|group|"
     "system|approach|treatment|experiment|agent|arch|architecture|setting|key)(?: name| type)?|"
@@ -35,6 +35,7 @@ _RUN_LABEL = any_of(
     r"(?:run|trial|rep|repeat|repetition|replicate|replica|replication|rerun|attempt)"
     r"(?: id| no| nr| num| number| idx| index)?|number|(?:\w+ )?u?uid"
 )
+_EXAMPLE = any_of("(?:doc|example|sample|question|item|instance|prompt|query) (?:id|idx|index)|qid")
 _RUN_NAME = any_of("(?:run |display |exp |experiment )?name|run")
 _STATUS = any_of("(?:run )?(?:state|status)")
 _BOOKKEEPING = any_of(
@@ -97,6 +98,10 @@ def is_fold(column: str) -> bool:
 
 def is_task(column: str) -> bool:
     return _TASK.fullmatch(bare(column)) is not None
+
+
+def is_example(column: str) -> bool:
+    return _EXAMPLE.fullmatch(plain(column)) is not None
 
 
 def is_run_label(column: str) -> bool:
@@ -202,10 +207,14 @@ def is_size(column: str) -> bool:
     return any(_SIZE.fullmatch(name) for name in (bare(column), plain(column)))
 
 
+def is_in_config(column: str) -> bool:
+    return _SETTING_PREFIX.match(plain(column)) is not None
+
+
 def is_setting(column: str) -> bool:
     if is_bookkeeping(column):
         return False
-    if _SETTING_PREFIX.match(plain(column)) or is_arm(column) or is_size(column):
+    if is_in_config(column) or is_arm(column) or is_size(column):
         return True
     return _SETTING.search(bare(column)) is not None and not is_metric(column)
 

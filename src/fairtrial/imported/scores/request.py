@@ -21,6 +21,8 @@ class Request:
     task_column: str | None
     study_column: str | None
     step_column: str | None
+    example_column: str | None
+    cluster_column: str | None
     metric: str | None
     direction: Direction | None
     paired: bool | None
@@ -33,6 +35,7 @@ class Request:
     sheet: str | None
     encoding: str | None
     log_name: str | None
+    from_files: bool = False
 
     def __post_init__(self) -> None:
         require_pick(self.pick)
@@ -58,7 +61,11 @@ class Request:
     @property
     def named_columns(self) -> list[str]:
         given = (self.arm_column, self.seed_column, self.task_column, self.study_column)
-        return [column for column in given if column is not None]
+        return [
+            column
+            for column in (*given, self.example_column, self.cluster_column)
+            if column is not None
+        ]
 
     @property
     def needs_curves(self) -> bool:

@@ -12,7 +12,7 @@ from fairtrial.imported.scores import columns, names
 from fairtrial.imported.scores.request import Request
 
 _NUMBER = r"[ _=:-]?(?P<number>\d+)(?!\d|\.\d)"
-_SEED = re.compile(rf"(?P<kind>seed){_NUMBER}", re.IGNORECASE)
+_SEED = re.compile(r"(?P<kind>seed)[ _=:-]?(?P<number>-?\d+)(?!\d|\.\d)", re.IGNORECASE)
 _FOLD = re.compile(rf"(?<![a-z])(?P<kind>fold){_NUMBER}", re.IGNORECASE)
 _SHORT_SEED = re.compile(r"(?<![^\W_])(?P<kind>s)(?P<number>\d+)(?![^\W_]|\.\d)")
 _COUNTER = re.compile(rf"(?<![a-z])(?P<kind>run|rep|repeat|trial){_NUMBER}", re.IGNORECASE)

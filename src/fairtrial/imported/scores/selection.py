@@ -31,15 +31,10 @@ def select(layout: Layout, direction: Direction) -> tuple[Layout, list[Study]]:
     """Keep the best run of each study. There are no studies where nothing was swept."""
     assert layout.chooser is not None
     table, unit = layout.table, layout.study or layout.seed
-    if unit is None:
-        raise InputError(
-            "--select-on chooses within each seed or study, and no column names one. Choose with "
-            f"--seed-column or --study-column: {listed(table.columns)}."
-        )
-    if "" in table.columns[unit]:
+    if unit and "" in table.columns[unit]:
         place = table.places[table.columns[unit].index("")]
         raise InputError(f"{place}: column {quoted(unit)} is empty, so --select-on cannot use it.")
-    groups = layout.grouped([unit])
+    groups = layout.grouped([unit] if unit else [])
     if len(groups) == len(table):
         return layout, []
     sign = loss_sign(choosing_direction(layout, direction))
@@ -89,7 +84,8 @@ def select(layout: Layout, direction: Direction) -> tuple[Layout, list[Study]]:
     # With --reach, the metric's column holds times.
     subject = layout.metric if layout.chooser == layout.score else None
     note = (
-        f"Within each {quoted(unit)}, the run with the {'lowest' if sign > 0 else 'highest'} "
+        f"Within each {quoted(unit) if unit else 'arm'}, the run with the "
+        f"{'lowest' if sign > 0 else 'highest'} "
         f"{quoted(subject or layout.chooser)} counts."
     )
     note += f" That chooses among values of {listed(swept, 6)}." if swept else ""
@@ -149,7 +145,7 @@ def _numbers(cells: list[str], rows: list[int]) -> list[float]:
     return sorted({number for number in numbers if number is not None and math.isfinite(number)})
 
 
-def _chosen_runs(layout: Layout, chosen: list[int], varying: list[str], unit: str) -> Layout:
+def _chosen_runs(layout: Layout, chosen: list[int], varying: list[str], unit: str | None) -> Layout:
     """In a swept column, each run shows what its arm was offered, so that arms can be compared."""
     table = layout.table
     kept = {}
@@ -169,7 +165,7 @@ def _chosen_runs(layout: Layout, chosen: list[int], varying: list[str], unit: st
     if seed is not None and seed in varying:  # the chosen run's seed pairs nothing
         del kept[seed]
         seed = None
-    if seed is None:
+    if seed is None and unit:
         kept[names.unused("run", kept)] = table.columns[unit]
     return replace(layout, table=replace(table, columns=kept), seed=seed).take(chosen)
 

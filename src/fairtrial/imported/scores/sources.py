@@ -9,19 +9,29 @@ from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.data.readers.cells import fold, listed, quoted, to_number
+from fairtrial.data.readers.evaluations import is_inspect_log
 from fairtrial.data.readers.header import is_unnamed
-from fairtrial.data.readers.json_tables import VALUE, table_from_value
+from fairtrial.data.readers.json_tables import VALUE, table_from_value, table_of_records
 from fairtrial.data.readers.json_text import MAX_DEPTH, parse_json
-from fairtrial.data.readers.load import is_binary_table, table_from_bytes, table_from_text
+from fairtrial.data.readers.load import (
+    cleaned,
+    gc_paused,
+    is_binary_table,
+    table_from_bytes,
+    table_from_text,
+)
 from fairtrial.data.readers.logs import parse_log, read_log
 from fairtrial.data.readers.table import ABSENT, Table, check_size
 from fairtrial.data.readers.tensorboard_events import is_event_file
 from fairtrial.data.readers.text import decode, read_bytes
 from fairtrial.imported.logs.discovery import find_metric
 from fairtrial.imported.logs.folders import read_folders, table_of_log, wanted_names
+from fairtrial.imported.logs.mlflow import is_mlflow_store, read_mlflow
+from fairtrial.imported.logs.samples import sample_files
 from fairtrial.imported.scores import names
 from fairtrial.imported.scores.columns import find_column
-from fairtrial.imported.scores.exports import metric_records, unpacked
+from fairtrial.imported.scores.exports import unpacked
+from fairtrial.imported.scores.nested import metric_records
 from fairtrial.imported.scores.request import Request
 
 
@@ -29,6 +39,7 @@ def is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
+@gc_paused()
 def gather(
     sources: Sequence[Any], labels: Sequence[str] | None, request: Request
 ) -> tuple[Table, Request]:
@@ -44,6 +55,10 @@ def gather(
         raise InputError(f"{folders[0]} is a folder. Give a folder for each arm, or files alone.")
     if labels is None:
         labels = _file_labels(sources) if all(map(is_path, sources)) else arm_labels(len(sources))
+    if len(sources) == 1 and is_path(sources[0]) and is_mlflow_store(Path(sources[0])):
+        return read_mlflow(Path(sources[0]), request), replace(request, rows="steps")
+    if folders and all(samples := [sample_files(folder, request) for folder in folders]):
+        return _stack_samples(samples, labels, request), request
     if folders:
         found, request = read_folders(folders, labels, request)
         if isinstance(found, Table):
@@ -53,7 +68,21 @@ def gather(
         _from_file(source, request) if is_path(source) else unpacked(_from_python(source, label))
         for source, label in zip(sources, labels, strict=True)
     ]
+    request = replace(request, from_files=all(map(is_path, sources)))
     return tables[0] if len(tables) == 1 else _stack(_with_one_score_name(tables), labels), request
+
+
+def _stack_samples(
+    arms: list[dict[Path, dict[str, str]]], labels: Sequence[str], request: Request
+) -> Table:
+    tables, owners = [], []
+    for label, files in zip(labels, arms, strict=True):
+        for file, about in files.items():
+            table = _from_file(file, request)
+            known = {column: [cell] * len(table) for column, cell in about.items()}
+            tables.append(replace(table, columns=known | table.columns))
+            owners.append(label if len(arms) > 1 else about["folder"])
+    return _stack(tables, owners)
 
 
 def _from_file(path: str | os.PathLike[str], request: Request) -> Table:
@@ -71,26 +100,45 @@ def _from_file(path: str | os.PathLike[str], request: Request) -> Table:
             table_from_bytes(data, name, sheet=request.sheet, encoding=request.encoding)
         )
     text, notes = decode(data, name, request.encoding)
+    if records := _nested_records(text, name, metric):
+        return unpacked(cleaned(table_of_records(records, name), None)).noting(*notes)
     try:
         table = unpacked(table_from_text(text, name))
     except InputError:
         if (printed := _from_printed(text, name, request)) is None:
             raise
         return printed.noting(*notes)
-    column = find_column(table, metric)
-    if column is None or ("key" in table.columns and "" in table.columns[column]):
-        if text.lstrip().startswith("{") and (
-            records := metric_records(parse_json(text, name), metric, name)
-        ):
-            table = table_from_value(records, name)
-        elif not any(map(names.is_arm, table.columns)) and not text.lstrip().startswith("{"):
-            table = _from_printed(text, name, request) or table
+    is_table = any(map(names.is_arm, table.columns)) or text.lstrip().startswith("{")
+    if not is_table and find_column(table, metric) is None:
+        table = _from_printed(text, name, request) or table
     return table.noting(*notes)
+
+
+def _nested_records(text: str, name: str, metric: str) -> list[dict[str, Any]]:
+    if not text.lstrip().startswith(("{", "[")):
+        return []
+    try:
+        check_size(name, text.count(","), 1)
+        value = parse_json(text, name)
+    except InputError:  # it may be a printed log; if not, the next reader says what is wrong
+        return []
+    return [] if is_inspect_log(value) else metric_records(value, metric, name)
 
 
 def _from_printed(text: str, name: str, request: Request) -> Table | None:
     log = parse_log(text, name, wanted=wanted_names(request))
-    return table_of_log(log, request) if find_metric(log, request.metric or "") else None
+    # A table with a bad line must not pass for one run's log.
+    labels = {(key, str(row[key])) for row in log.rows for key in row if _labels_runs(key)}
+    is_one_run = len(labels) == len(dict(labels))
+    return (
+        table_of_log(log, request)
+        if is_one_run and find_metric(log, request.metric or "")
+        else None
+    )
+
+
+def _labels_runs(column: str) -> bool:
+    return names.is_arm(column) or names.is_example(column)
 
 
 def arm_labels(count: int) -> list[str]:
@@ -173,6 +221,8 @@ def _score_columns(table: Table) -> list[str]:
 
 def _with_one_score_name(tables: list[Table]) -> list[Table]:
     """Files with one column of scores each may name it after the arm, or not at all."""
+    if any(map(names.is_example, tables[0].columns)):
+        return tables
     scores = [_score_columns(table) for table in tables]
     if any(len(columns) != 1 for columns in scores):
         return tables

@@ -1,5 +1,6 @@
 """Judges several ideas or tasks together, with Holm's correction."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,8 @@ from fairtrial.verdict.criteria import Criteria
 from fairtrial.verdict.difference import with_worst_for_diverged
 from fairtrial.verdict.stats.aggregate import across_tasks
 from fairtrial.verdict.stats.multiplicity import holm_thresholds
+from fairtrial.verdict.stats.permutation import Floats
+from fairtrial.verdict.stats.power import paired_error
 from fairtrial.verdict.table import RunTable
 
 
@@ -29,13 +32,13 @@ def judge_ideas(
     """One verdict for each contest."""
     # Every idea on every task is one family; the ideas' overall results are another.
     parts = [contest.each_task() if len(contest.matchups) > 1 else [] for contest in contests]
-    part_judgements = iter(_holm([part for tasks in parts for part in tasks], table_of, criteria))
+    part_judgements = iter(holm([table_of(part) for tasks in parts for part in tasks], criteria))
     verdicts = []
     for contest, tasks, bare in zip(
-        contests, parts, _holm(contests, table_of, criteria), strict=True
+        contests, parts, holm(list(map(table_of, contests)), criteria), strict=True
     ):
         judged = {task.matchups[0].task: (task, next(part_judgements)) for task in tasks}
-        opposed = _opposing_tasks({name: pair[1] for name, pair in judged.items()}, bare)
+        opposed = opposing_tasks({name: pair[1] for name, pair in judged.items()}, bare)
         verdicts.append(
             IdeaVerdict(
                 **_fields(contest, bare, opposed, metric),
@@ -51,12 +54,8 @@ def judge_ideas(
     return verdicts
 
 
-def _holm(
-    contests: list[IdeaComparison],
-    table_of: Callable[[IdeaComparison], RunTable],
-    criteria: Criteria,
-) -> list[Judgement]:
-    alone = [assess(table_of(contest), criteria) for contest in contests]
+def holm(tables: list[RunTable], criteria: Criteria) -> list[Judgement]:
+    alone = [assess(table, criteria) for table in tables]
     thresholds = holm_thresholds([item.difference.p_value for item in alone], criteria.alpha)
     return [
         judgement
@@ -69,16 +68,18 @@ def _holm(
 def _fields(
     contest: IdeaComparison, bare: Judgement, known: list[Finding], metric: str
 ) -> dict[str, Any]:
-    scores = contest.scores
     final = bare.with_findings([*known, *score_findings(contest, bare)])
     pairs = pairs_name(final.comparison, len(contest.matchups))
-    summary = verdict_sentence(
-        final, metric=metric, baseline=contest.names["baseline"], pairs=pairs
-    )
+    return verdict_fields(final, metric, contest.names["baseline"], pairs)
+
+
+def verdict_fields(final: Judgement, metric: str, baseline: str, pairs: str) -> dict[str, Any]:
+    scores = final.difference
+    summary = verdict_sentence(final, metric=metric, baseline=baseline, pairs=pairs)
     if len(scores.baseline) == len(scores.idea) == 1:
         summary = (
             f"No verdict: one run of each arm cannot tell a gain from luck. The idea's {metric} is "
-            f"{number(scores.idea[0])}, against {number(scores.baseline[0])}."
+            f"{number(scores.raw[1][0])}, against {number(scores.raw[0][0])}."
         )
     return {
         **dict(final.comparison),
@@ -86,16 +87,23 @@ def _fields(
         "next": final.next,
         "summary": summary,
         "findings": final.findings,
-        "paired": scores.labels is not None,
+        "paired": scores.is_paired,
         "n_baseline": len(scores.baseline),
         "n_idea": len(scores.idea),
         "baseline_mean": final.difference.baseline_mean,
         "idea_mean": final.difference.baseline_mean + (final.comparison.delta_mean or 0.0),
+        "baseline_std": _deviation(scores.baseline),
+        "idea_std": _deviation(scores.idea),
+        "pairs": pairs,
         "alpha": final.criteria.alpha,
     }
 
 
-def _opposing_tasks(tasks: dict[str, Judgement], overall: Judgement) -> list[Finding]:
+def _deviation(scores: Floats) -> float:
+    return paired_error(scores)[0] * math.sqrt(len(scores))
+
+
+def opposing_tasks(tasks: dict[str, Judgement], overall: Judgement) -> list[Finding]:
     if (leader := overall.difference.leader) is None:
         return []
     lost = [name for name, item in tasks.items() if item.difference.leader == other(leader)]

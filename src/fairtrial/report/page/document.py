@@ -1,5 +1,6 @@
 """A page's content, in which every string is plain text, and its HTML and Markdown forms."""
 
+import base64
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,22 +9,14 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
+from fairtrial.core.param_names import words
 from fairtrial.core.vocabulary import Outcome
 from fairtrial.report.console import Table, printable
-from fairtrial.report.page.chart import Chart
+from fairtrial.report.page.drawing import Figure
 from fairtrial.result.comparison import Finding
 
 # An underscore inside a word is no emphasis, and codes such as grid_edge read better bare.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
-
-
-@dataclass(frozen=True)
-class Figure:
-    title: str
-    chart: Chart
-    caption: str
-    gist: str | None = None
-    """What a format without figures says instead, if the rest of the page does not."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +41,15 @@ class Page:
     refreshes: bool = False
     """A browser reloads it now and then, since it is rewritten while a loop runs."""
 
+    @property
+    def figures(self) -> dict[str, Figure]:
+        """By a name that suits a file."""
+        figures = [figure for section in self.sections for figure in section.figures]
+        return {
+            "-".join([f"{number:02}", *words(figure.title)])[:60]: figure
+            for number, figure in enumerate(figures, 1)
+        }
+
 
 def to_html(page: Page, *, whole: bool = True) -> str:
     """Unless `whole`, a fragment for a notebook, whose styles reach nothing outside it."""
@@ -64,7 +66,12 @@ def _template() -> Template:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
+    environment.filters["image"] = _image
     return environment.get_template("page.html")
+
+
+def _image(figure: Figure) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(figure.saved("svg")).decode()
 
 
 def to_markdown(page: Page) -> str:
@@ -100,5 +107,5 @@ def _table(table: Table) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _text(words: str) -> str:
-    return _SPECIAL.sub(r"\\\g<0>", " ".join(printable(words).split()))
+def _text(content: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", " ".join(printable(content).split()))

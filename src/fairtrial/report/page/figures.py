@@ -1,19 +1,39 @@
 """The charts of a report. Each function returns none where there is nothing to draw."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from fairtrial.core.vocabulary import Direction, Side
-from fairtrial.report.page.chart import Axis, Chart
-from fairtrial.report.page.document import Figure
+from fairtrial.report.page.drawing import (
+    BLACK,
+    BLUE,
+    COLORS,
+    GREY,
+    LINES,
+    MARKERS,
+    ORANGE,
+    Figure,
+    count_along_x,
+    label,
+    legend,
+    mark_at_edge,
+    set_axis,
+    shade_beyond,
+)
 from fairtrial.report.prose import prediction_text
 from fairtrial.report.sentences import number
-from fairtrial.result.across import Across, AcrossPoint, Interval
+from fairtrial.result.across import Across, Interval
 from fairtrial.result.bench_report import BenchReport, PredictionReport, SweepPoint
 from fairtrial.result.comparison import Comparison
 from fairtrial.result.result import LearningCurve
 
-ARMS = {"baseline": "baseline", "idea": "idea"}
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MOST_REACHES = 8
 
 
@@ -29,32 +49,35 @@ def effect(
     if delta is None or interval is None:
         return []
     differences = [each for each in comparison.per_seed_diffs or () if each is not None]
-    reach = margin or 0.0
     side = {"lower": "left", "higher": "right", None: ""}[direction]
-    label = "idea - baseline" + (f" (the idea is better to the {side})" if side else "")
-    chart = Chart(Axis.around(label, [*interval, *differences, -reach, reach]))
-    ruled_out = []
-    if not (only_better and direction == "lower"):
-        chart.band(chart.x.low, interval[0], "excluded")
-        ruled_out.append(f"below {number(interval[0], signed=True)}")
-    if not (only_better and direction == "higher"):
-        chart.band(interval[1], chart.x.high, "excluded")
-        ruled_out.append(f"above {number(interval[1], signed=True)}")
-    chart.rule(0, "mark")
-    for end in (-reach, reach) if margin else ():
-        chart.rule(end, "mark dashed")
-    chart.line([(end, 0.68) for end in interval], "idea thick")
-    chart.dot(delta, 0.68, "idea", 6)
-    for at, difference in enumerate(differences):
-        chart.dot(difference, 0.14 + 0.09 * (at % 3), "faint", 2.5)
+    # Each end that the interval rules out, by whether it is the upper one.
+    ends = {False: interval[0], True: interval[1]}
+    if only_better:
+        del ends[direction == "higher"]
+
+    def draw(axes: "Axes") -> None:
+        set_axis(axes, "x", "idea - baseline" + f" (better to the {side})" * bool(side))
+        axes.plot([0, 0], [0, 1], color=BLACK, lw=1)
+        for end in (-margin, margin) if margin else ():
+            axes.plot([end, end], [0, 1], "--", color=BLACK, lw=1)
+        axes.plot(interval, [0.68, 0.68], color=ORANGE, lw=3, solid_capstyle="butt", gid="interval")
+        axes.plot(delta, 0.68, "o", color=ORANGE, ms=8)
+        heights = [0.14 + 0.09 * (at % 3) for at in range(len(differences))]
+        axes.plot(differences, heights, "o", color=GREY, ms=3)
+        for above, end in ends.items():
+            shade_beyond(axes, end, above=above)
+
+    ruled_out = (
+        f"{'above' if above else 'below'} {number(end, signed=True)}" for above, end in ends.items()
+    )
     caption = (
         f"The bar is the mean difference with its {100 * comparison.ci_level:.4g}% interval; "
         f"the shaded values, {' and '.join(ruled_out)}, are ruled out."
     )
     caption += " The idea was tuned less, so its gain may be larger." * only_better
-    caption += " Small dots are single seeds." * bool(differences)
+    caption += " Small dots are single pairs." * bool(differences)
     caption += " Dashes mark the margin." * bool(margin)
-    return [Figure("The effect", chart, caption)]
+    return [Figure("The effect", draw, caption, is_strip=True)]
 
 
 def paired_seeds(report: BenchReport) -> list[Figure]:
@@ -63,20 +86,21 @@ def paired_seeds(report: BenchReport) -> list[Figure]:
     finite = [score for scores in arms.values() for score in scores if score is not None]
     if not finite:
         return []
-    chart = Chart(
-        Axis.around("seed", seeds, whole=True), Axis.around(f"test {report.metric}", finite), ARMS
-    )
-    for seed, first, second in zip(seeds, *arms.values(), strict=True):
-        if first is not None and second is not None:
-            chart.line([(seed, first), (seed, second)], "faint")
-        for side, score in zip(arms, (first, second), strict=True):
-            if score is None:
-                chart.note(seed, chart.top, "x", side)
-            else:
-                chart.dot(seed, score, side)
+
+    def draw(axes: "Axes") -> None:
+        count_along_x(axes, "seed")
+        set_axis(axes, "y", f"test {report.metric}", finite)
+        scores = {side: np.array(arm, dtype=float) for side, arm in arms.items()}
+        axes.vlines(seeds, scores["baseline"], scores["idea"], color=GREY, lw=1)
+        for side, values in scores.items():
+            axes.plot(seeds, values, MARKERS[side], color=COLORS[side])
+            for at in np.flatnonzero(np.isnan(values)):
+                mark_at_edge(axes, seeds[at], "x", side)
+        legend(axes)
+
     caption = f"Test {report.metric}; {report.metric_direction}. A seed's arms share their data."
     caption += " An x diverged." * (len(finite) < 2 * len(seeds))
-    return [Figure("The paired seeds", chart, caption)]
+    return [Figure("The paired seeds", draw, caption)]
 
 
 def tuning(report: BenchReport) -> list[Figure]:
@@ -116,24 +140,29 @@ def _tuning_curve(
         return []
     xs = [x for curve in curves.values() for x, _, _ in curve]
     measure = f"{'test' if on_test else 'validation'} {metric}"
-    chart = Chart(Axis.around(key, xs), Axis.around(measure, shown), ARMS)
-    arrow = "\u25b2" if pick is min else "\u25bc"
-    for side, curve in curves.items():
-        for end in (curve[0], curve[-1]):
-            chart.rule(end[0], f"{side} dashed")
-        chart.line([(x, y) for x, y, _ in curve if y is not None and y in shown], side)
-        best = float(str(report.arms[side].best_cfg[key]))
-        chosen = min((x for x, _, _ in curve), key=lambda x: abs(x - best))
-        for x, y, diverged in curve:
-            if y is not None and y in shown:
-                chart.dot(x, y, side, 6.5 if x == chosen else 2.5)
-            elif y is not None:
-                chart.note(x, chart.top if pick is min else chart.bottom, arrow, side)
-            if diverged:
-                chart.note(x, chart.top, "x", side)
+
+    def draw(axes: "Axes") -> None:
+        set_axis(axes, "x", key, xs)
+        set_axis(axes, "y", measure, shown)
+        for side, curve in curves.items():
+            color, marker = COLORS[side], MARKERS[side]
+            for end in (curve[0], curve[-1]):
+                axes.axvline(end[0], color=color, ls=":", lw=0.8)
+            points = {x: y for x, y, _ in curve if y is not None and y in shown}
+            axes.plot(list(points), list(points.values()), marker + LINES[side], color=color, ms=3)
+            best = float(str(report.arms[side].best_cfg[key]))
+            if (chosen := min((x for x, _, _ in curve), key=lambda x: abs(x - best))) in points:
+                axes.plot(chosen, points[chosen], marker, color=color, ms=8)
+            for x, y, diverged in curve:
+                if y is not None and x not in points:
+                    mark_at_edge(axes, x, "^" if pick is min else "v", side, top=pick is min)
+                if diverged:
+                    mark_at_edge(axes, x, "x", side)
+        legend(axes)
+
     caption = (
         f"{'Mean' if on_test else 'Median'} {measure} over seeds, at the best of any other "
-        "settings. Large dots are nearest to the chosen values, and dashes mark the search's ends."
+        "settings. Large marks are nearest to the chosen values, and dotted lines end the search."
     )
     if len({point.seeds for sweep in sweeps.values() for point in sweep}) > 1:
         caption += " Seeds tried different values, so their scores are first levelled."
@@ -142,7 +171,7 @@ def _tuning_curve(
         caption += f" Triangles are off the scale, as far as {number(worst)}."
     if any(diverged for curve in curves.values() for _, _, diverged in curve):
         caption += " Runs diverged at each x."
-    return [Figure(f"Tuning {key}", chart, caption)]
+    return [Figure(f"Tuning {key}", draw, caption)]
 
 
 def _near_the_best(arms: Sequence[Sequence[float]], pick: Callable[..., float]) -> list[float]:
@@ -175,99 +204,120 @@ def learning(curves: Mapping[Side, LearningCurve], title: str = "Learning curves
     values = [value for span in spans.values() for point in span for value in point[1:]]
     if not values:
         return []
-    last = max(span[-1][0] for span in spans.values() if span)
     in_steps = all(curve.steps for curve in curves.values())
-    length = Axis("steps", 0, last or 1) if in_steps else Axis("% of training", 0, 100)
     measure = next(iter(curves.values())).measure
-    chart = Chart(length, Axis.around(measure, values), ARMS)
-    for side, span in spans.items():
-        outline = [(x, low) for x, low, _, _ in span] + [(x, high) for x, _, _, high in span[::-1]]
-        chart.area(outline, f"{side} band")
-        chart.line([(x, middle) for x, _, middle, _ in span], side)
-        for x, _, middle, _ in span if len(span) <= 12 else ():
-            chart.dot(x, middle, side, 2.5)
+
+    def draw(axes: "Axes") -> None:
+        count_along_x(axes, "steps" if in_steps else "% of training")
+        set_axis(axes, "y", measure, values)
+        for side, span in spans.items():
+            x, low, middle, high = np.array(span).reshape(-1, 4).T
+            axes.fill_between(x, low, high, color=COLORS[side], alpha=0.15, lw=0)
+            marker = MARKERS[side] * (len(span) <= 12)
+            axes.plot(x, middle, marker + LINES[side], color=COLORS[side])
+        axes.set_xlim(left=0)
+        legend(axes)
+
     caption = f"Each arm's own {measure}: the median and the quartiles over the scored runs."
-    return [Figure(title, chart, caption)]
+    return [Figure(title, draw, caption)]
 
 
 def prediction(report: PredictionReport) -> list[Figure]:
-    if report.observed is None:
+    if (observed := report.observed) is None:
         return []
-    values = [report.threshold, report.observed, *(report.interval or ()), report.control_value]
-    axis = Axis.around(report.key, [value for value in values if value is not None])
-    chart = Chart(axis, legend={"idea": "idea"})
-    failing = chart.x.high if report.bound == "at_most" else chart.x.low
-    chart.band(report.threshold, failing, "excluded")
-    chart.rule(report.threshold, "mark dashed")
-    chart.line([(end, 0.65) for end in report.interval or ()], "idea thick")
-    chart.dot(report.observed, 0.65, "idea", 6)
-    if report.control and report.control_value is not None:
-        chart.legend["baseline"] = report.control
-        chart.dot(report.control_value, 0.25, "baseline", 6)
+
+    def draw(axes: "Axes") -> None:
+        set_axis(axes, "x", report.key)
+        names = {"idea": "idea"}
+        axes.plot([report.threshold] * 2, [0, 1], "--", color=BLACK, lw=1)
+        if report.interval:
+            axes.plot(np.array(report.interval, dtype=float), [0.65, 0.65], color=ORANGE, lw=3)
+        axes.plot(observed, 0.65, "o", color=ORANGE, ms=8)
+        if report.control and report.control_value is not None:
+            names["baseline"] = report.control
+            axes.plot(report.control_value, 0.25, "s", color=BLUE, ms=7)
+        shade_beyond(axes, report.threshold, above=report.bound == "at_most")
+        legend(axes, names)
+
     gist = prediction_text(report)
-    return [Figure(report.name, chart, f"{gist} Shaded values fail.", gist)]
+    return [Figure(report.name, draw, f"{gist} Shaded values fail.", gist, is_strip=True)]
 
 
 def across_figures(across: Across, metric: str) -> list[Figure]:
-    axis = Axis.at_values(across.key, [point.value for point in across.points])
-    points = dict(zip(axis.ticks, across.points, strict=True))
-    return [*_gain(axis, points, metric), *_scores(axis, points, metric), *_speedup(axis, points)]
+    points = across.points
+    gains = _intervals(across, [point.gain for point in points], f"gain in {metric}", 0)
+    gain_caption = "The paired difference and its interval. Above the line, the idea is better."
+    faint = [bool(point.speedup and point.speedup.extrapolated) for point in points]
+    ratios = [point.speedup.steps if point.speedup else Interval() for point in points]
+    speedups = _intervals(across, ratios, f"ratio of {across.key}", 1, faint)
+    speedup_caption = "How many times as long the baseline must train to match the idea."
+    if any(is_faint and ratio.value for is_faint, ratio in zip(faint, ratios, strict=True)):
+        speedup_caption += " Grey values are extrapolated."
+    return [
+        *([Figure("The idea's gain", gains, gain_caption)] if gains else []),
+        *_scores(across, metric),
+        *([Figure("The speed-up", speedups, speedup_caption)] if speedups else []),
+    ]
 
 
-def _gain(axis: Axis, points: Mapping[float, AcrossPoint], metric: str) -> list[Figure]:
-    chart = _intervals(axis, {x: point.gain for x, point in points.items()}, f"gain in {metric}", 0)
-    caption = "The paired difference and its interval. Above the line, the idea is better."
-    return [Figure("The idea's gain", chart, caption)] if chart else []
+def _places(axes: "Axes", across: Across) -> list[float]:
+    """Puts a tick at each value. Positive numbers are spaced by ratio, and the rest evenly."""
+    values = [point.value for point in across.points]
+    places = [math.log(value) for value in values if isinstance(value, int | float) and value > 0]
+    places = places if len(places) == len(values) else list(range(len(values)))
+    axes.set_xticks(places, map(label, values))
+    axes.set_xlabel(label(across.key))
+    axes.margins(x=0.1)
+    return places
 
 
-def _scores(axis: Axis, points: Mapping[float, AcrossPoint], metric: str) -> list[Figure]:
+def _scores(across: Across, metric: str) -> list[Figure]:
     arms = {
-        "baseline": [(x, point.baseline_mean) for x, point in points.items()],
-        "idea": [(x, point.idea_mean) for x, point in points.items()],
+        "baseline": [point.baseline_mean for point in across.points],
+        "idea": [point.idea_mean for point in across.points],
     }
-    curves = {side: [(x, y) for x, y in arm if y is not None] for side, arm in arms.items()}
-    if not (scores := [y for curve in curves.values() for _, y in curve]):
+    if not (scores := [mean for arm in arms.values() for mean in arm if mean is not None]):
         return []
-    chart = Chart(axis, Axis.around(f"test {metric}", scores), ARMS)
-    for side, curve in curves.items():
-        chart.line(curve, side)
-        for x, y in curve:
-            chart.dot(x, y, side)
-    caption = "The mean over seeds. Each dot comes from finished runs, with their own schedule."
-    return [Figure("Both arms", chart, caption)]
 
+    def draw(axes: "Axes") -> None:
+        places = _places(axes, across)
+        set_axis(axes, "y", f"test {metric}", scores)
+        for side, means in arms.items():
+            style = MARKERS[side] + LINES[side]
+            axes.plot(places, np.array(means, dtype=float), style, color=COLORS[side])
+        legend(axes)
 
-def _speedup(axis: Axis, points: Mapping[float, AcrossPoint]) -> list[Figure]:
-    speedups = {x: point.speedup for x, point in points.items() if point.speedup}
-    faint = frozenset(x for x, speedup in speedups.items() if speedup.extrapolated)
-    ratios = {x: speedup.steps for x, speedup in speedups.items()}
-    chart = _intervals(axis, ratios, f"ratio of {axis.label}", 1, faint)
-    caption = "How many times as long the baseline must train to match the idea."
-    caption += " Grey values are extrapolated." * any(ratios[x].value for x in faint)
-    return [Figure("The speed-up", chart, caption)] if chart else []
+    caption = "The mean over seeds. Each mark comes from finished runs, with their own schedule."
+    return [Figure("Both arms", draw, caption)]
 
 
 def _intervals(
-    axis: Axis,
-    intervals: Mapping[float, Interval],
-    label: str,
+    across: Across,
+    intervals: Sequence[Interval],
+    name: str,
     no_effect: float,
-    faint: frozenset[float] = frozenset(),
-) -> Chart | None:
-    """A limit that is missing runs to the chart's edge."""
-    known = {
-        x: (interval.value, interval.low, interval.high)
-        for x, interval in intervals.items()
+    faint: Sequence[bool] = (),
+) -> Callable[["Axes"], None] | None:
+    """A limit that is missing runs to the plot's edge."""
+    known = [
+        (at, interval.value, interval.low, interval.high)
+        for at, interval in enumerate(intervals)
         if interval.value is not None
-    }
-    if not known:
-        return None
-    ends = [end for each in known.values() for end in each if end is not None]
-    chart = Chart(axis, Axis.around(label, [no_effect, *ends]))
-    chart.line([(axis.low, no_effect), (axis.high, no_effect)], "mark")
-    for x, (value, low, high) in known.items():
-        style = "faint" if x in faint else "idea"
-        limits = (chart.bottom if low is None else low, chart.top if high is None else high)
-        chart.line([(x, limit) for limit in limits], style)
-        chart.dot(x, value, style, 4.5)
-    return chart
+    ]
+
+    def draw(axes: "Axes") -> None:
+        places = _places(axes, across)
+        ends = [no_effect, *(end for _, *each in known for end in each if end is not None)]
+        set_axis(axes, "y", name, ends)
+        axes.update_datalim([(places[0], end) for end in ends])
+        axes.axhline(no_effect, color=BLACK, lw=1)
+        axes.autoscale_view()
+        bottom, top = axes.get_ylim()
+        for at, value, low, high in known:
+            color = GREY if faint and faint[at] else ORANGE
+            limits = [bottom if low is None else low, top if high is None else high]
+            axes.plot([places[at]] * 2, limits, color=color)
+            axes.plot(places[at], value, "o", color=color, ms=6)
+        axes.set_ylim(bottom, top)
+
+    return draw if known else None

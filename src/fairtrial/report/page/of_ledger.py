@@ -1,11 +1,17 @@
 """A ledger's page: the progress over the attempts, and their table."""
 
 from itertools import accumulate
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from fairtrial.report.ledger import ledger_sentences, ledger_table
-from fairtrial.report.page.chart import Axis, Chart
-from fairtrial.report.page.document import Figure, Page, Section
+from fairtrial.report.page.document import Page, Section
+from fairtrial.report.page.drawing import BLUE, ORANGE, Figure, count_along_x, legend, set_axis
 from fairtrial.result.ledger import Ledger
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def ledger_page(ledger: Ledger) -> Page:
@@ -35,17 +41,19 @@ def _progress(ledger: Ledger) -> list[Figure]:
         max(total + (record.gain_pct or 0), lowest)
         for total, record in zip(totals, scored, strict=False)
     ]
-    chart = Chart(
-        Axis.around("attempt", [0, scored[-1].number], whole=True),
-        Axis.around("gain, %", [0, *levels]),
-        legend={"idea": "kept", "baseline": "not kept"},
-    )
-    steps = [(record.number, y) for at, record in enumerate(scored) for y in totals[at : at + 2]]
-    chart.line([(0, 0), *steps], "idea")
-    for attempt, level in zip(scored, levels, strict=True):
-        chart.dot(attempt.number, level, "idea" if attempt.is_kept else "baseline", 2.5)
+
+    def draw(axes: "Axes") -> None:
+        count_along_x(axes, "attempt")
+        set_axis(axes, "y", "gain, %")
+        numbers, heights = np.array([record.number for record in scored]), np.array(levels)
+        kept = np.array([record.is_kept for record in scored])
+        axes.step([0, *numbers], totals, where="post", color=ORANGE)
+        axes.plot(numbers[~kept], heights[~kept], "s", color=BLUE, ms=3)
+        axes.plot(numbers[kept], heights[kept], "o", color=ORANGE)
+        legend(axes, {"idea": "kept", "baseline": "not kept"})
+
     caption = (
         "The line adds up the gains of the wins, each measured on its fresh seeds, as if each was "
         "merged. A dot is one attempt's gain over that line. Only a retest measures the total."
     )
-    return [Figure("Gain over the first baseline, %", chart, caption)]
+    return [Figure("Gain over the first baseline, %", draw, caption)]

@@ -1,17 +1,30 @@
 """The pages of results made elsewhere: compared scores, and audited reports."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
 from fairtrial.report.console import Table
 from fairtrial.report.imported import evidence_sentences, tasks_table, verdicts_or_scores
 from fairtrial.report.page import figures
-from fairtrial.report.page.chart import Axis, Chart
-from fairtrial.report.page.document import Figure, Page, Section
+from fairtrial.report.page.document import Page, Section
+from fairtrial.report.page.drawing import (
+    BLACK,
+    COLORS,
+    LINES,
+    Figure,
+    count_along_x,
+    legend,
+    set_axis,
+)
 from fairtrial.report.prose import across_tasks_sentences, next_sentence, outcome_counts
 from fairtrial.report.sentences import effect_sentence
 from fairtrial.report.tables import AUDIT_HEADER, audit_cells
 from fairtrial.result.comparison import Comparison
 from fairtrial.result.imported import Audit, Compared, Curves, IdeaVerdict, RunCurve
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_IN_FULL = 50
 _MOST_TASKS = 12
@@ -24,14 +37,13 @@ def compared_page(result: Compared, command: str) -> Page:
         table = verdicts_or_scores("idea", [(idea.idea, idea) for idea in result.ideas])
         sections.append(Section(title="All ideas, with Holm's correction", table=table))
     for idea in result.ideas[:_MOST_IN_FULL]:
-        evidence = "; ".join(evidence_sentences(idea))
         sections.append(
             Section(
                 title=idea.idea if several else "Evidence",
                 outcome=idea.outcome if several else None,
                 paragraphs=[
                     *[idea.summary] * several,
-                    *[f"{evidence}."] * bool(evidence),
+                    *evidence_sentences(idea),
                     *across_tasks_sentences(idea.across_tasks),
                 ],
                 figures=[*figures.effect(idea, result.direction), *run_curves(result.curves, idea)],
@@ -100,27 +112,28 @@ def run_curves(curves: Curves | None, idea: IdeaVerdict) -> list[Figure]:
         caption = "Each line is a run, for up to 20 of each arm."
         caption += " The level line is the target." * (curves.target is not None)
         lines = [(sides[run.arm], run.points) for run in runs]
-        figures.append(Figure(title, _chart(lines, curves, sides), caption))
+        figures.append(Figure(title, partial(_draw_runs, lines, curves, sides), caption))
         half = max(run.points[-1][0] for run in runs) / 2
         late = [(side, [point for point in points if point[0] >= half]) for side, points in lines]
         if len(tasks) == 1 and curves.target is None and all(len(points) > 2 for _, points in late):
-            figures.append(Figure(f"{title}, second half", _chart(late, curves, sides), caption))
+            figures.append(
+                Figure(f"{title}, second half", partial(_draw_runs, late, curves, sides), caption)
+            )
     return figures
 
 
-def _chart(
-    lines: list[tuple[str, list[tuple[float, float]]]], curves: Curves, sides: dict[str, str]
-) -> Chart:
-    steps, scores = zip(*(point for _, points in lines for point in points), strict=True)
-    target = [] if curves.target is None else [curves.target]
-    chart = Chart(
-        Axis.around(curves.step, steps, whole=max(steps) - min(steps) >= 1),
-        Axis.around("", [*scores, *target]),
-        {side: arm for arm, side in sides.items()},
-    )
-    for value in target:
-        chart.line([(chart.x.low, value), (chart.x.high, value)], "mark")
+def _draw_runs(
+    lines: list[tuple[str, list[tuple[float, float]]]],
+    curves: Curves,
+    sides: dict[str, str],
+    axes: "Axes",
+) -> None:
+    count_along_x(axes, curves.step)
+    set_axis(axes, "y", curves.metric, (score for _, points in lines for _, score in points))
+    if curves.target is not None:
+        axes.axhline(curves.target, color=BLACK, lw=1)
     # The baseline is dashed and on top, so that it shows where the arms coincide.
     for side, points in sorted(lines, key=lambda line: line[0] == "baseline"):
-        chart.line(points, "baseline dashed" if side == "baseline" else side)
-    return chart
+        steps, scores = zip(*points, strict=True)
+        axes.plot(steps, scores, LINES[side], color=COLORS[side], lw=0.9)
+    legend(axes, {side: arm for arm, side in sides.items()})

@@ -7,7 +7,8 @@ from fairtrial.report.across import across_table, change_sentences, summaries
 from fairtrial.report.change import change_section
 from fairtrial.report.console import Table
 from fairtrial.report.page import figures
-from fairtrial.report.page.document import Figure, Page, Section
+from fairtrial.report.page.document import Page, Section
+from fairtrial.report.page.drawing import Figure
 from fairtrial.report.prose import (
     design_sentences,
     effect_sentences,

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -16,6 +17,7 @@ from fairtrial.core.prediction import Probe
 from fairtrial.core.seeding import globals_restored, globals_seeded
 from fairtrial.core.watched_cfg import copy_of
 from fairtrial.data.batches import tensors_in, to_device
+from fairtrial.data.metrics import METRICS
 from fairtrial.data.objective import Predicted, per_target
 from fairtrial.data.problem import Problem
 from fairtrial.data.splits import FixedSplit, Split
@@ -24,6 +26,7 @@ from fairtrial.training.loop.optimizers import Several, set_mode
 from fairtrial.training.loop.run import Run
 
 _CONSTANT_SPREAD = 0.1
+_GROUPS, _TOKENS_TOGETHER = 32, 256
 
 
 def predictions(run: Run, problem: Problem, split: FixedSplit) -> Iterator[Predicted]:
@@ -85,6 +88,36 @@ class OutputSummary:
         self._squares = self._squares + (values - mean).square().sum(0) + between
         self._mean, self._rows = self._mean + gap * (count / total), total
         self._largest = max(self._largest, float(values.abs().max()))
+
+
+class GroupScores:
+    """The main metric over groups of test examples, which shows how much their choice matters."""
+
+    def __init__(self, problem: Problem) -> None:
+        metric, test = problem.objective.track.metric, problem.test
+        self._each = METRICS[metric].each if isinstance(metric, str) else None
+        self._classifies = problem.objective.classifies
+        # Neighbouring tokens are alike, so they stay in one group.
+        self._together = 1 if test.one_target_each else _TOKENS_TOGETHER
+        if isinstance(test, TextSplit):
+            self._together = math.ceil(len(test) * test.context / _GROUPS)
+        self._sums, self._count = torch.zeros(_GROUPS, dtype=torch.double), 0
+
+    def watching(self, batches: Iterable[Predicted]) -> Iterator[Predicted]:
+        for batch in batches:
+            yield batch  # first, so that scoring checks its shape
+            outputs, targets = per_target(batch) if self._classifies else batch
+            if self._each and len(targets):
+                rows = torch.arange(self._count, self._count + len(targets))
+                values = self._each(outputs, targets).double()
+                self._sums.index_add_(0, rows // self._together % _GROUPS, values)
+                self._count += len(targets)
+
+    @property
+    def scores(self) -> tuple[float, ...]:
+        """One for each group, scaled so that their mean is the test score."""
+        groups = min(_GROUPS, math.ceil(self._count / self._together))
+        return tuple((self._sums[:groups] * groups / self._count).tolist()) if groups > 1 else ()
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from fairtrial.data.problem import Spec, problem_for
 from fairtrial.training.backend import Job
 from fairtrial.training.loop.clock import Clock
 from fairtrial.training.loop.evaluation import (
+    GroupScores,
     OutputSummary,
     digest_of,
     parameters_in_prediction,
@@ -139,12 +140,13 @@ class Training:
         """Scores the model. A `dead` run stopped early, on numbers that were not finite."""
         problem, run, metrics = self.problem, self.run, self.track.named_metrics
         on_val = on_test = dict.fromkeys(metrics, math.nan)
-        outputs = OutputSummary()
+        outputs, groups = OutputSummary(), GroupScores(problem)
         if not dead:
             set_mode(self.model, self.optimizers, training=False)
             watched = outputs.watching(predictions(run, problem, problem.val), problem)
             on_val = score(problem.objective, metrics, watched)
-            on_test = score(problem.objective, metrics, predictions(run, problem, problem.test))
+            watched = groups.watching(predictions(run, problem, problem.test))
+            on_test = score(problem.objective, metrics, watched)
         val, test = on_val[self.track.metric_name], on_test[self.track.metric_name]
         is_finite, noisy = math.isfinite(val), False
         if is_checked := is_finite and bool(self.request.repeat):
@@ -160,6 +162,8 @@ class Training:
             val=val,
             test=test,
             metrics={"val": on_val, "test": on_test},
+            test_parts=groups.scores if problem.test_digest and math.isfinite(test) else (),
+            test_digest=problem.test_digest,
             history=(*self._history, (updates, val)),
             engine=engine,
             digest=outputs.digest if is_finite else "diverged",

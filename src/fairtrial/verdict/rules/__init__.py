@@ -31,6 +31,7 @@ RULES = (
 SCORE_RULES = (
     scores.diverged,
     scores.too_few_seeds,
+    scores.fixed_test_set,
     scores.outlier_seeds,
     scores.unequal_spread,
     scores.lead_from_tuning,

@@ -215,13 +215,6 @@ def data_leak(table: RunTable, criteria: Criteria) -> Iterator[Finding]:
             "Try it on real data, or on a standard track."
         )
         yield finding("own_track", message)
-    if data.fixed_test_size:
-        message = (
-            f"Every seed is tested on the same {data.fixed_test_size:,} examples. The p-value "
-            "covers the luck of training, but not that of drawing those examples, so a small "
-            "difference may be theirs alone. To cover both, let each seed draw its own test set."
-        )
-        yield finding("fixed_test_set", message)
 
 
 def protected_path(table: RunTable, criteria: Criteria) -> Iterator[Finding]:

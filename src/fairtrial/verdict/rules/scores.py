@@ -58,9 +58,14 @@ def too_few_seeds(table: RunTable, criteria: Criteria, difference: Difference) -
     if difference.can_decide or not level:
         return
     have = f"{baseline} paired seeds" if baseline > 1 else "one paired seed"
-    if table.is_sequential:
+    if difference.is_over_examples:
+        message = f"With {baseline} examples or clusters, no result can be significant."
+        yield finding("too_few_seeds", message)
+        return
+    if table.is_sequential or table.has_example_scores:
+        have = have if difference.is_paired else f"{baseline} and {idea} runs"
         message = f"With {have}, no result can be significant. It takes {FEWEST_PAIRS}."
-        if baseline >= FEWEST_PAIRS:
+        if min(baseline, idea) >= FEWEST_PAIRS:
             message = f"No score varies over {have}, so nothing shows how large the noise is."
         yield finding("too_few_seeds", message)
         return
@@ -79,7 +84,22 @@ def too_few_seeds(table: RunTable, criteria: Criteria, difference: Difference) -
     yield finding("too_few_seeds", message)
 
 
+def fixed_test_set(
+    table: RunTable, criteria: Criteria, difference: Difference
+) -> Iterator[Finding]:
+    if (size := table.data.fixed_test_size) and not difference.example_noise:
+        message = (
+            f"Every seed is tested on the same {size:,} examples. The p-value covers the luck of "
+            "training, but not that of drawing those examples, so a small difference may be "
+            "theirs alone. To cover both, use a built-in metric that is a mean over examples, or "
+            "let each seed draw its own test set."
+        )
+        yield finding("fixed_test_set", message)
+
+
 def outlier_seeds(table: RunTable, criteria: Criteria, difference: Difference) -> Iterator[Finding]:
+    if table.has_example_scores:
+        return
     if not difference.is_paired or len(difference.idea) < power.fewest_pairs(criteria.alpha):
         return
     if far := power.outliers(difference.idea - difference.baseline):
@@ -94,7 +114,7 @@ def outlier_seeds(table: RunTable, criteria: Criteria, difference: Difference) -
 def unequal_spread(
     table: RunTable, criteria: Criteria, difference: Difference
 ) -> Iterator[Finding]:
-    if difference.is_paired or not difference.leader:
+    if difference.is_paired or not difference.leader or table.has_example_scores:
         return
     is_doubtful = abs(difference.gain - difference.bar) < difference.t_reach(difference.level)
     if is_doubtful and power.understates_error(difference.baseline, difference.idea):
@@ -181,7 +201,7 @@ def has_drifted(repeats: Sequence[RunRecord], difference: Difference) -> bool | 
     if len(scores) < 2 or not np.isfinite(scores).all():
         return False
     first, *later = scores
-    noise = difference.error * math.sqrt(len(difference.idea))
+    noise = difference.seed_error * math.sqrt(len(difference.idea))
     if len(later) > 1:
         noise = max(noise, float(np.std(later, ddof=1)))
     shift = min(abs(score - first) for score in later)

@@ -31,12 +31,15 @@ def paired_error(differences: ArrayLike) -> tuple[float, float]:
 
 def unpaired_error(baseline: ArrayLike, idea: ArrayLike) -> tuple[float, float]:
     """Welch's standard error of a difference of means, and its degrees of freedom."""
-    (first, first_degrees), (second, second_degrees) = paired_error(baseline), paired_error(idea)
-    error = math.hypot(first, second)
+    return joint_error(paired_error(baseline), paired_error(idea))
+
+
+def joint_error(*parts: tuple[float, float]) -> tuple[float, float]:
+    """The standard error of a sum of independent parts, with Satterthwaite's degrees of freedom."""
+    error = math.hypot(*(part for part, _ in parts))
     if not error > 0:
-        return error, first_degrees + second_degrees
-    shares = (first / error) ** 4 / first_degrees + (second / error) ** 4 / second_degrees
-    return error, 1 / shares
+        return error, sum(degrees for _, degrees in parts)
+    return error, 1 / sum((part / error) ** 4 / degrees for part, degrees in parts)
 
 
 def understates_error(baseline: ArrayLike, idea: ArrayLike) -> bool:

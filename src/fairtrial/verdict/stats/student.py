@@ -19,23 +19,23 @@ class StudentTest:
 
     mean: float
     error: float
-    pairs: int
+    degrees: float
     tolerance: float
     exact = True
 
     @property
     def smallest_p(self) -> float:
-        return 0.0 if self.pairs >= FEWEST_PAIRS and self.error > 0 else 1.0
+        return 0.0 if self.degrees >= FEWEST_PAIRS - 1 and self.error > 0 else 1.0
 
     def p_at(self, difference: float) -> float:
         if self.smallest_p:
             return 1.0
-        return 2 * float(stdtr(self.pairs - 1, -abs(self.mean - difference) / self.error))
+        return 2 * float(stdtr(self.degrees, -abs(self.mean - difference) / self.error))
 
     def interval(self, alpha: float) -> tuple[float, float]:
         if not self.error > 0:
             return -math.inf, math.inf
-        reach = -t_quantile(alpha / 2, self.pairs - 1) * self.error
+        reach = -t_quantile(alpha / 2, self.degrees) * self.error
         return self.mean - reach, self.mean + reach
 
 
@@ -51,4 +51,4 @@ def student_test(baseline: Floats, idea: Floats) -> StudentTest:
     if error <= tolerance:
         error = max(paired_error(baseline)[0], paired_error(idea)[0])
         error = error if error > tolerance else 0.0
-    return StudentTest(float(differences.mean()), error, len(differences), tolerance)
+    return StudentTest(float(differences.mean()), error, len(differences) - 1, tolerance)
