@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint wheel-test
 
 demo: .venv/installed
-	$(BIN)/fairtrial run examples/nadam.py
+	$(BIN)/python examples/demo.py
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 -q

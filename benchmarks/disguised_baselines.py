@@ -3,7 +3,7 @@
     python benchmarks/disguised_baselines.py regression --copies 20
 
 Each copy has one or two of the recipe's settings moved at random, by up to two steps. About one in
-forty may win by chance. Runs are kept in `runs/disguised`, so the command resumes.
+forty may win by chance. Runs are kept in `runs/store`, so the command resumes.
 """
 
 import argparse
@@ -31,7 +31,7 @@ if __name__ == "__main__":
     for number in range(options.copies):
         settings = changed_settings(options.track, number)
         trial = ft.Trial(track=options.track, idea=ft.Arm(space=settings))
-        result = ft.run(trial, store="runs/disguised", trust_store=True, workers=1)
+        result = ft.run(trial, store="runs/store", trust_store=True, workers=1)
         outcomes[result.outcome] += 1
         print(settings, result.bench_report.protocol_notes.runs, "runs:", result, flush=True)
     print(dict(outcomes))

@@ -1,94 +1,109 @@
-"""Kills a trial with SIGKILL at random moments, and checks that resuming it loses nothing.
+"""Kills `run`, `diff` and a ledger with SIGKILL at random moments, and checks what resumes.
 
-python benchmarks/resume_kills.py [KILLS] [flags of fairtrial run]
+    python benchmarks/resume_kills.py [KILLS]
+
+No stored run may be lost or changed, and each trial must end with the scores and the verdict of
+one that was never killed.
 """
 
 import json
 import random
+import shutil
 import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
-# Each run says who it is when it ends: in a file, and in its record.
+SCRIPT = """
+import math, random, sys, time
+GAIN = 0.0
+
+def scores(lr, seed, gain=GAIN):
+    time.sleep(0.03)
+    rng = random.Random(f"{lr} {seed} {gain}")
+    level = 1 - gain + 0.02 * math.log2(lr / 0.01) ** 2
+    return {"val": level + rng.gauss(0, 0.01), "test": level + rng.gauss(0, 0.01), "step": 10}
+
+if __name__ == "__main__":
+    print(*(f"{k}: {v}" for k, v in scores(float(sys.argv[1]), sys.argv[2]).items()))
+"""
 TRIAL = """
 import fairtrial as ft
+from train import scores
 
-def report(run):
-    name = hash((run.rng("name").initial_seed(), run.cfg["lr"], run.cfg["weight_decay"])) % 2**40
-    run.log(name=float(name))
-    with open("trained.log", "a") as file:
-        file.write(f"{name}\\n")
+def train(cfg, seed):
+    return scores(cfg["lr"], seed, cfg["gain"])
 
-trial = ft.Trial(
-    track="tabular",
-    baseline=ft.Arm(hooks=[ft.every(1.0, report)], space={"weight_decay": 0.0}),
-    idea=ft.Arm(space={"weight_decay": 0.01}),
-)
+baseline = ft.Arm(train=train, space={"lr": ft.log(0.005, 0.02), "gain": 0.0})
+trial = ft.Trial(baseline=baseline, idea=ft.Arm(space={"gain": 0.1}), direction="lower")
 """
+DIFF = "diff main idea --space lr=log:0.005:0.02 --direction lower"
+TRAIN = f"-- {sys.executable} train.py {{lr}} {{seed}}"
+COMMANDS = {
+    "run": "run trial.py --json --seeds 6 --out ../out",
+    "diff": f"{DIFF} --json --out ../out {TRAIN}",
+    "ledger": f"{DIFF} --json --ledger ../out {TRAIN}",
+}
 
 
-def start(folder: Path, flags: list[str]) -> subprocess.Popen[bytes]:
+def make_repository(folder):
+    def git(*arguments):
+        who = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        subprocess.run(["git", *who, *arguments], cwd=folder, check=True, capture_output=True)
+
+    folder.mkdir()
     (folder / "trial.py").write_text(TRIAL)
-    (folder / "trained.log").write_text("")
-    # The store's own check would train a stored run again on purpose.
-    flags = ["--seeds", "64", "--out", ".", "--trust-store", *flags]
-    command = ["-m", "fairtrial", "run", "trial.py", *flags]
-    return subprocess.Popen([sys.executable, *command], cwd=folder, stdout=subprocess.DEVNULL)
+    git("init")
+    for branch, gain in (("main", "0.0"), ("idea", "0.1")):
+        (folder / "train.py").write_text(SCRIPT.replace("GAIN = 0.0", f"GAIN = {gain}"))
+        git("switch", "--create", branch)
+        git("add", ".")
+        git("commit", "--message", branch)
 
 
-def trained(folder: Path) -> Counter[int]:
-    return Counter(map(int, (folder / "trained.log").read_text().split("\n")[:-1]))
+def stored(out):
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(out / "runs.sqlite")) as store:
+        return set(store.execute("SELECT key, record FROM runs WHERE NOT rejected"))
+    return set()
 
 
-def stored(folder: Path) -> Counter[int]:
-    if not (folder / "runs.sqlite").exists():
-        return Counter()
-    with closing(sqlite3.connect(folder / "runs.sqlite")) as connection:
-        if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-            return Counter()
-        records = [json.loads(it) for (it,) in connection.execute("SELECT record FROM runs")]
-    return Counter(int(dict(record["logged"])["name"]["last"]) for record in records)
+def verdict(folder, command, seconds=None):
+    """None if the command was killed first."""
+    arguments = [sys.executable, "-m", "fairtrial", *command.split()]
+    with tempfile.TemporaryFile() as output:
+        try:
+            subprocess.run(arguments, cwd=folder, stdout=output, timeout=seconds, check=True)
+        except subprocess.TimeoutExpired:
+            return None
+        output.seek(0)
+        result = json.load(output)
+    return result["verdict"], [arm["per_seed"] for arm in result["bench_report"]["arms"].values()]
 
 
-def scores(folder: Path) -> list[list[float]]:
-    report = json.loads((folder / "bench_report.json").read_text())
-    return [report["baseline"]["full"]["per_seed"], report["idea"]["per_seed"]]
-
-
-def main(kills: int, flags: list[str]) -> None:
-    rng = random.Random(0)
-    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        whole, broken = Path(first), Path(second)
-        assert start(whole, ["--workers", "1"]).wait() == 0
-        needed = stored(whole)
-        checks = trained(whole) - needed  # the runs that compare batching with the loop
-        moments = sorted(rng.uniform(0, 0.9) * needed.total() for _ in range(kills))
-        twice = cut_off = 0
-        for moment in [*moments, None]:
-            before = stored(broken)
-            with start(broken, flags) as process:
-                if moment is not None:
-                    while process.poll() is None and (before + trained(broken)).total() < moment:
-                        time.sleep(0.002)
-                    # About half of the kills land near a write to the store.
-                    time.sleep(rng.uniform(0, rng.choice([0.03, 0.3])))
-                    assert process.poll() is None, "the trial ended before it could be killed"
-                    process.kill()
-            now, after = trained(broken) - checks, stored(broken)
-            assert not before - after, "a stored run was lost"
-            twice += (before + now - needed).total()
-            cut_off += (before + now - after).total()
-            print(f"status {process.returncode}: {after.total()} of {needed.total()} runs stored")
-        same = scores(broken) == scores(whole)
-    print(f"{kills} kills. Same per-seed scores: {same}. Stored runs trained again: {twice}.")
-    print(f"Runs killed between their last step and the store: {cut_off}.")
-    sys.exit(0 if same and not twice else 1)
+def main(root, kills):
+    rng, folder, out = random.Random(0), root / "repository", root / "out"
+    make_repository(folder)
+    for name, command in COMMANDS.items():
+        shutil.rmtree(out, ignore_errors=True)
+        started = time.monotonic()
+        expected = verdict(folder, command)
+        whole, killed, trials = time.monotonic() - started, 0, 0
+        while killed < kills / len(COMMANDS):
+            shutil.rmtree(out)
+            before, trials, found = set(), trials + 1, None
+            for attempt in range(1, 1000):
+                found = verdict(folder, command, rng.uniform(0.1, 0.3 + 0.03 * attempt) * whole)
+                assert before <= (before := stored(out)), "a stored run was lost"
+                if found:
+                    break
+                killed += 1
+            assert found == expected, f"{found} is not {expected}"
+        print(f"{name}: {killed} kills in {trials} trials, and each ended with: {expected[0]}")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 20, sys.argv[2:])
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary), int(sys.argv[1]) if sys.argv[1:] else 200)

@@ -1,4 +1,9 @@
-"""Two ideas that both lower the test error on `regression`. Only one of them is a gain."""
+"""Two ideas that both lower the error of a small network. Only one of them is a gain.
+
+python examples/demo.py
+"""
+
+from statistics import fmean
 
 from torch import nn
 
@@ -12,18 +17,28 @@ def with_silu(spec, cfg):
     return model
 
 
-def eager_step(run):
-    """It claims to be a better update, and is three updates on the same batch."""
-    batch = run.take()
-    for _ in range(run.cfg["eagerness"]):
-        run.optimizer.zero_grad()
-        run.loss(batch).backward()
-        run.optimizer.step()
+def turbo_adam(params, cfg):
+    """The track's own AdamW, with four times the learning rate that it is given."""
+    return ft.build_optimizer(params, {**cfg, "lr": 4 * cfg["lr"]})
 
 
-def wide(spec, cfg):
-    return ft.build_model("mlp_tiny", spec, cfg)
+IDEAS = [
+    ft.Arm(
+        name="SiLU in place of ReLU", model=with_silu, space={"silu": True}, off={"silu": False}
+    ),
+    ft.Arm(name="TurboAdam", optimizer=turbo_adam),
+]
 
 
-silu = ft.Arm(name="SiLU", model=with_silu, space={"silu": True}, off={"silu": False})
-trials = [ft.Trial(track="regression", idea=silu)]
+def untuned_error(arm):
+    runs = (ft.train_model("regression", arm, {"lr": 0.003}, seed) for seed in range(2))
+    return fmean(run.scores["test"] for run in runs)
+
+
+if __name__ == "__main__":
+    baseline = untuned_error(ft.Arm())
+    for idea in IDEAS:
+        gain = 1 - untuned_error(idea) / baseline
+        print(f"\n{idea.name}\n  With lr=0.003 for both arms, its test error is {gain:.0%} lower.")
+        result = ft.run(ft.Trial(track="regression", idea=idea), progress=False)
+        print(f"  Tuned fairly: {result.outcome.upper()}. {result.verdict}")

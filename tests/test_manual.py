@@ -1,6 +1,7 @@
 """The manual's code runs, and its lists and links are whole."""
 
 import re
+import runpy
 from dataclasses import replace
 from functools import reduce
 from operator import getitem
@@ -18,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize(
-    "page", ["README", "docs/trials", "docs/tracks", "docs/controls", "docs/studies", "docs/papers"]
+    "page", ["README", "docs/tutorial", "docs/how-to/own-model", "docs/how-to/paper"]
 )
 def test_every_trial_on_a_page_runs(page):
     names, trials = {}, []
@@ -46,8 +47,21 @@ def test_the_guides_trial_runs_and_its_flags_and_keys_exist(capsys):
     assert set(re.findall(r"--[a-z][\w-]+", guide)) - set(usage.split()) == {"--lr", "--seed"}
 
 
+def test_the_generated_reference_is_current():
+    """If this fails, run docs/generate.py."""
+    generator = runpy.run_path(str(ROOT / "docs/generate.py"))
+    for page in generator["PAGES"]:
+        assert (ROOT / "docs" / page).read_text() == generator["text_of"](page)
+
+
+def test_the_manuals_flags_exist():
+    flags = set(re.findall(r"--[a-z][\w-]+", " ".join(page.read_text() for page in PAGES)))
+    known = re.findall(r"`(--[a-z][\w-]+)", (ROOT / "docs/reference/commands.md").read_text())
+    assert flags - set(known) == {"--learning_rate", "--activation"}
+
+
 def test_every_finding_is_documented():
-    page = (ROOT / "docs/findings.md").read_text()
+    page = (ROOT / "docs/reference/findings.md").read_text()
     assert [code for code in CODES if f"`{code}`" not in page] == []
 
 

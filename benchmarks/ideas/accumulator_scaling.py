@@ -1,6 +1,6 @@
 """Parameters needed to solve the heat equation, against its dimension.
 
-python benchmarks/ideas/accumulator_scaling.py [--plot docs/ideas/accumulator-scaling.svg]
+python benchmarks/ideas/accumulator_scaling.py [--plot FILE.svg]
 """
 
 import argparse

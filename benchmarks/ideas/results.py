@@ -1,4 +1,4 @@
-"""Run one idea's trials, and print the results table of its page in docs/ideas/.
+"""Run one idea's trials, and print the results table of its page in the manual.
 
 python benchmarks/ideas/results.py IDEA [ROW ...] [--out DIR]
 python benchmarks/ideas/results.py IDEA --time     # the CPU-seconds of one run of each arm
@@ -6,7 +6,7 @@ python benchmarks/ideas/results.py IDEA --time     # the CPU-seconds of one run 
 
 import argparse
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import fairtrial as ft
@@ -17,71 +17,24 @@ from fairtrial import ideas
 class Row:
     track: str | None = None
     """By default the idea's own, as `fairtrial run IDEA` has it."""
-    options: dict = field(default_factory=dict)
-    space: dict = field(default_factory=dict)
-    """Changes to the idea's space. Such a row runs no controls."""
     controls: bool = True
-    run: dict = field(default_factory=dict)
     protocol: str = "fair"
 
     def trial(self, idea):
-        track = self.track and ft.track(self.track, **self.options)
-        trial = ideas.trial(idea, track=track, protocol=self.protocol)
-        if self.space:
-            trial = replace(trial, idea=trial.idea.but(space=self.space))
-        if self.space or not self.controls:
-            trial = replace(trial, controls={}, predictions=())
-        return trial
+        trial = ideas.trial(idea, track=self.track, protocol=self.protocol)
+        return trial if self.controls else replace(trial, controls={}, predictions=())
 
 
-def on(*tracks, **run):
-    return {track: Row(track, run=run) for track in tracks}
-
-
-def variant(name):
-    return Row("correlated_multitask_regression", {"variant": name})
-
-
-ADAPTIVE = {"tuning": "adaptive"}
-SLOW, SLOWEST = {"seeds": 8}, {"seeds": 6}
+# Each idea's own track, and the standard one that suits it best. Those have one task each, so none
+# suits adapter clustering.
 ROWS = {
-    "accumulator-mlp": {
-        "default": Row(),
-        **on("heat"),
-        **on("regression", "control", **SLOW),
-        **on("images", "language", **SLOWEST),
-    },
-    "adapter-clustering": {
-        "default": Row(),
-        **{name: variant(name) for name in ("masked", "decoy")},
-        **on("multitask_text", **SLOWEST),
-    },
-    "frozen-threshold-adam": {
-        "default": Row(),
-        **on("regression", "control", **SLOW),
-        **on("images", "language", **SLOWEST),
-    },
-    "multilevel-gradient": {
-        "default": Row(),
-        "all seeds": Row(run={"all_seeds": True}),
-        **on("markov_long_stream", "pendulum_td", "markov_chain_td", **SLOW),
-        **on("regression", "control", **SLOW),
-        **on("images", "language", **SLOWEST),
-    },
-    "shared-private-coupling": {
-        "default": Row(),
-        # The strength 0.3 was first tried after the results on seeds 0 to 15 were known.
-        "fresh seeds": Row(run={"first_seed": 100}),
-        "consensus step": Row(space={"coupling": 0.0, "consensus": ft.choice(0.03, 0.1, 0.25)}),
-        **{f"rank {it}": Row(space={"rank": it}, run=ADAPTIVE) for it in (2, 8, 32)},
-        **on("regression", **SLOW),
-        # Four experts are slow here, and the outcome needs no controls.
-        "control": Row("control", run=SLOW, controls=False),
-        "images": Row("images", {"width": 8}, run=SLOWEST, controls=False),
-        "language": Row("language", run=SLOWEST, controls=False),
-    },
+    "accumulator-mlp": {"default": Row(), "heat": Row("heat"), "regression": Row("regression")},
+    "adapter-clustering": {"default": Row()},
+    "frozen-threshold-adam": {"default": Row(), "regression": Row("regression")},
+    "multilevel-gradient": {"default": Row(), "regression": Row("regression")},
+    "shared-private-coupling": {"default": Row(), "regression": Row("regression", controls=False)},
 }
-HEADER = ("row", "track", "metric", "seeds", "baseline", "idea", "p", "outcome", "findings")
+HEADER = ("track", "metric", "seeds", "baseline", "idea", "p", "outcome", "findings")
 HEADER += ("controls", "predictions confirmed")
 
 
@@ -139,6 +92,7 @@ def main():
     parser.add_argument("--out", type=Path, help="keep each row's result here, and resume from it")
     parser.add_argument("--store", type=Path, help="share the runs of all rows in this store")
     parser.add_argument("--seeds", type=int, help="in place of each row's own number")
+    parser.add_argument("--workers", type=int)
     parser.add_argument("--time", action="store_true", help="only time one run of each arm")
     options = parser.parse_intermixed_args()
     rows = {**ROWS[options.idea], "v1": Row(protocol="v1")}
@@ -153,12 +107,12 @@ def main():
         if options.time:
             show([name, *(cpu_seconds(trial, role) for role in ("baseline", "idea"))])
             continue
-        settings = row.run | ({"seeds": options.seeds} if options.seeds else {})
+        settings = {"seeds": options.seeds, "workers": options.workers}
         out = options.out and options.out / options.idea / name
         result = ft.run(trial, protocol=row.protocol, out=out, store=options.store, **settings)
-        show([name, *cells_of(result)])
+        show(cells_of(result))
         for key, value in result.bench_report.mechanism_signature.model_extra.items():
-            show([f"`{key}`", value])  # the figures of docs/v1.md
+            show([f"`{key}`", value])  # protocol v1's figures
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import fairtrial as ft
 from fairtrial.builtin.tracks import control, regression
 from fairtrial.core.catalogue import STANDARD_TRACKS
 from fairtrial.core.space import centre_of, is_tuned
+from fairtrial.data.recipe import SETTINGS
 
 
 def test_regression_is_friedman_with_standardised_inputs(monkeypatch):
@@ -67,8 +68,8 @@ def test_tune_adds_ranges_around_the_recipes_values(name, tmp_path):
         return {key for key, entry in space.items() if is_tuned(entry)}
 
     usual, wide = space(), space(tune="all")
-    assert (tuned(usual), tuned(wide)) == ({"lr"}, {"lr", "weight_decay", "warmup"})
-    assert centre_of(wide) == centre_of(usual)
+    assert (tuned(usual), tuned(wide)) == ({"lr"}, set(SETTINGS))
+    assert centre_of(wide) == pytest.approx(centre_of(usual))
     assert tuned(space(tune="lr, warmup")) == {"lr", "warmup"}
     with pytest.raises(ft.InputError, match="Did you mean 'weight_decay'"):
         space(tune="weight-decay")

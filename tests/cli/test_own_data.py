@@ -37,7 +37,10 @@ def test_a_trial_file_runs_on_a_table(capfd, table, tmp_path):
 
 
 def test_data_and_target_need_each_other(capfd, table):
-    assert call(capfd, "--target", "size") == (2, {"error": "--target needs --data FILE."})
+    assert call(capfd, "--target", "size") == (
+        2,
+        {"error": "--target needs --data FILE.", "next": "fix"},
+    )
     assert "label, site, x, size" in call(capfd, "--data", table)[1]["error"]
 
 

@@ -11,7 +11,7 @@ from fake_images import write_images
 import fairtrial as ft
 from fairtrial.builtin import fashion_mnist
 from fairtrial.builtin.named_tracks import default_options
-from fairtrial.core.catalogue import TRACKS
+from fairtrial.core.catalogue import MODULES, TRACKS
 from fairtrial.core.errors import MissingData
 from fairtrial.experiment import stages
 
@@ -63,7 +63,8 @@ def test_the_suite_corrects_across_the_tracks_that_fit_and_names_the_rest(call, 
     )
     assert "no text, please" in suite["skipped"]["language"]
     assert suite["verdict"] in Path("out/report.html").read_text()
-    assert json.loads(Path("out/1-uphill-images/result.json").read_text()) == results[0]
+    saved = json.loads(Path("out/1-uphill-images/result.json").read_text())
+    assert saved | {"learning_curves": {}, "validation_curves": {}} == results[0]
     status, out, _ = call(*command, "--require=better")
     assert (status, out.splitlines()[0]) == (1, suite["verdict"])
     assert out.count(" worse ") == 1 + 3
@@ -134,6 +135,20 @@ def test_the_recorded_figures_describe_todays_tracks(call):
     for it in standard:
         gain = it["baseline_score"] / it["reference"]["score"] - 1
         assert (gain if it["direction"] == "higher" else -gain) > 0.03
+
+
+@pytest.mark.parametrize("name", ["tabular", "regression"])
+def test_a_recorded_score_is_what_the_baseline_trains_to(call, name):
+    recorded = json.loads(call("list", "--json")[1])["track_details"][name]
+    scores = [ft.train_model(name, seed=seed).scores["test"] for seed in range(recorded["seeds"])]
+    assert sum(scores) / len(scores) == pytest.approx(recorded["baseline_score"], rel=0.02)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_the_listed_modules_are_the_models(name):
+    spec = ft.Spec(input_shape=(8,) if name == "gpt_tiny" else (1, 8, 8), output_size=4)
+    paths = {path for path, _ in ft.build_model(name, spec).named_modules()}
+    assert {path.replace(".N.", ".1.") for path in MODULES[name]} <= paths
 
 
 def test_list_needs_no_torch():

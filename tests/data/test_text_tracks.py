@@ -88,7 +88,9 @@ def test_an_idea_that_replaces_the_optimiser_keeps_the_schedule_and_the_clipping
 
     idea = ft.Arm(optimizer=lambda params, cfg: Watched(params, cfg["lr"], cfg["weight_decay"]))
     track = ft.track("language", **TINY_LANGUAGE | {"steps": 20, "width": 64})
-    ft.train_model(track, idea, {"lr": 1})
+    ft.train_model(
+        track, idea, {"lr": 1, "warmup": 0.1, "decay_power": 1, "lr_floor": 0, "clip": 0.1}
+    )
     rates, norms = zip(*seen[-20:], strict=True)
     assert rates == pytest.approx([0.5, 1, *(left / 18 for left in range(18, 0, -1))])
-    assert norms == pytest.approx([1] * 20, rel=1e-4)
+    assert norms == pytest.approx([0.1] * 20, rel=1e-4)

@@ -58,7 +58,7 @@ def test_the_scores_are_the_same_though_jobs_are_cancelled_and_requeued(tmp_path
     calls = lines(tmp_path / "calls.log")
     assert len(calls) == result["bench_report"]["protocol_notes"]["runs"] + 2
     assert len({call[0] for call in calls}) <= 4  # short runs share a job, in every round
-    assert {it.name for it in Path("here/slurm").iterdir()} == {"lock", "logs"}
+    assert {it.name for it in Path("here/slurm").iterdir()} == {"logs"}
 
 
 def test_a_killed_trial_finds_its_jobs_and_trains_nothing_twice(tmp_path):

@@ -65,7 +65,7 @@ def test_no_builtin_track_leaks_or_fixes_its_test_set(name):
 
 def test_one_test_set_for_all_seeds_is_a_warning():
     train, test = TensorDataset(X[:150], CLASS[:150]), TensorDataset(X[150:], CLASS[150:])
-    track = ft.Track.from_datasets(train, test, space={"lr": 0.1, "epochs": 2})
+    track = ft.Track.from_datasets(train, test, metric="f1", space={"lr": 0.1, "epochs": 2})
     result = ft.run(ft.Trial(track=track, idea=ft.Arm(space={"lr": 0.2})), seeds=2)
     (found,) = [it for it in result.findings if it.code == "fixed_test_set"]
     assert (found.severity, "same 50 examples" in found.message) == ("warning", True)

@@ -83,7 +83,7 @@ def test_then_both_arms_move_to_the_cpu_whatever_is_stored(gpu, tmp_path):
 
 def test_an_explicit_cuda_fails_instead(gpu):
     gpu(0)
-    with pytest.raises(ft.InputError, match=r"ran out of memory \(CUDA out of memory\).*auto"):
+    with pytest.raises(ft.InputError, match=r"ran out of memory \(CUDA out of memory\).*cpu"):
         ft.run(TRIAL, seeds=2, device="cuda")
 
 

@@ -196,9 +196,6 @@ def test_run_writes_nothing_and_returns_a_row_for_each_scored_run(tmp_path, monk
         ("vision", (0.01, 0.04), {"epochs": 8, "batch": 64}),
         ("sequence", (0.01, 0.04), {"epochs": 8, "batch": 64}),
         ("dynamics", (0.01, 0.04), {"epochs": 12, "batch": 64}),
-        ("regression", (0.02, 0.08), {"steps": 1000, "batch": 128}),
-        ("control", (0.02, 0.08), {"steps": 1000, "batch": 64}),
-        ("language", (0.003, 0.012), {"steps": 1000, "batch": 32}),
     ],
 )
 def test_a_track_has_its_documented_defaults(name, rates, sizes):

@@ -129,7 +129,13 @@ def test_a_ledger_opens_whole_and_its_next_win_follows_on(call, ledger):
     now = printed(call, "ledger", "ledger")
     *attempts, _ = now["attempts"]
     *confirmations, new = now["confirmations"]
-    assert as_in(ledger, now | {"attempts": attempts, "confirmations": confirmations}) == ledger
+    assert (
+        as_in(
+            ledger,
+            now | {"attempts": attempts, "confirmations": confirmations, "ledger_version": 1},
+        )
+        == ledger
+    )
     assert (now["champion"], new["first_seed"]) == (3, 10 + 14)
     assert new["threshold"] == pytest.approx(0.05 * 2 * (2**-0.5 - 3**-0.5))
 

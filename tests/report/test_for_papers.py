@@ -40,7 +40,11 @@ def show(capsys, *arguments):
 
 def test_a_comparison_gives_a_papers_table_and_figures(tmp_path, capsys):
     arms = dict(
-        zip(("baseline", "a_b", "c"), np.random.default_rng(0).normal(3, 0.1, (3, 8)), strict=True)
+        zip(
+            ("baseline", "a_b", "c"),
+            np.random.default_rng(0).normal([[3], [4], [5]], 0.1, (3, 8)),
+            strict=True,
+        )
     )
     rows = (f"{arm},{seed},{loss}" for arm in arms for seed, loss in enumerate(arms[arm]))
     (tmp_path / "runs.csv").write_text("\n".join(["arm,seed,loss", *rows]))
@@ -50,7 +54,7 @@ def test_a_comparison_gives_a_papers_table_and_figures(tmp_path, capsys):
         show(capsys, tmp_path, "--format", form)[1] for form in ("latex", "markdown")
     )
     for arm, scores in arms.items():
-        mean, spread = f"{scores.mean():.4f}", f"{scores.std(ddof=1):.4f}"
+        mean, spread = f"{scores.mean():.3f}", f"{scores.std(ddof=1):.3f}"
         assert f"{arm.replace('_', chr(92) + '_')} & 8 & {mean} $\\pm$ {spread} &" in latex
         assert f"| {arm} | 8 | {mean} ± {spread} |" in markdown
     assert "Holm's correction" in latex

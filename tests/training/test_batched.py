@@ -487,7 +487,7 @@ TRAPS = {
     ),
     "a model in a global": (
         late(lambda run: LATEST["model"].bias.sum()).but(model=noting_the_latest),
-        "outside the run (`LATEST`)",
+        "outside the run",
     ),
     "another gradient": (
         ft.Arm(loss=slightly_otherwise, space={"epochs": 0.4}),

@@ -20,7 +20,8 @@ def one_run(arm, direction="lower", **cfg):
 def script(tmp_path, source, *arguments, **output):
     path = tmp_path / "train.py"
     path.write_text(f"import json, pathlib, sys\n{source}")
-    return ft.Arm(command=[sys.executable, "-S", path, *arguments], output=ft.Output(**output))
+    command = [sys.executable, "-S", path, *arguments]
+    return ft.Arm(command=command, env={"SEED": "{seed}"}, output=ft.Output(**output))
 
 
 def test_train_gets_its_draw_and_may_report_costs():

@@ -178,8 +178,8 @@ CASES = {
     controls.data_leak: [
         (f"data_leak {BOTH}", data(overlaps=[Overlap("training", "test", 5, 50)]), {}),
         (f"data_leak {BOTH}", data(target_copies=["price"]), {}),
-        ("fixed_test_set", data(fixed_test_size=100), {}),
     ],
+    scores.fixed_test_set: [("fixed_test_set", data(fixed_test_size=100), {})],
     controls.protected_path: [(f"protected_path {BOTH}", {"protected_changes": ["eval.py"]}, {})],
     controls.off_switch: [
         ("off_switch_differs", {"switched_off": matched(1, 2)}, {"switched_off": matched(1, 1)}),

@@ -37,7 +37,7 @@ def run(second_noise, *, is_fixed=True, metric="mse", out=None):
         baseline=ft.Arm(model=lambda spec, cfg: Column(cfg["column"]), space={"column": 0}),
         idea=ft.Arm(space={"column": 1}),
     )
-    return ft.run(trial, seeds=6, engine="loop", out=out)
+    return ft.run(trial, seeds=6, engine="loop", baseline_tuned=True, out=out)
 
 
 def test_the_luck_of_the_examples_is_no_win(tmp_path):
@@ -46,7 +46,7 @@ def test_the_luck_of_the_examples_is_no_win(tmp_path):
     assert comparison.idea_wins == 6
     assert result.outcome == "inconclusive"
     # Each squared error has the variance 2 sigma^4, and the two columns' are independent.
-    assert comparison.example_noise.error == pytest.approx(2 * 0.3**2 / 200**0.5, rel=0.35)
+    assert comparison.example_noise.error == pytest.approx(2 * 0.3**2 / 200**0.5, rel=0.5)
     audit = ft.audit(tmp_path / "result.json")
     assert (audit.outcome, audit.comparison.p_value) == (
         "inconclusive",

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from fairtrial.cli.output import JsonFlag, print_json
-from fairtrial.core.catalogue import MODELS, TIERS, TRACKS, available
+from fairtrial.core.catalogue import MODELS, MODULES, TIERS, TRACKS, available
 
 _TITLES = {
     "standard": "Standard tracks, for a verdict (--suite standard runs them all)",
@@ -28,13 +28,22 @@ def list_builtins(as_json: JsonFlag = False) -> None:
     tracks, ideas = available("track"), available("idea")
     if as_json:
         print_json(
-            {"tracks": tracks, "models": MODELS, "ideas": ideas, "track_details": _details()}
+            {
+                "tracks": tracks,
+                "models": MODELS,
+                "model_modules": MODULES,
+                "ideas": ideas,
+                "track_details": _details(),
+            }
         )
         return
     groups: dict[str, Mapping[str, str]] = {
         **{_TITLES[tier]: {name: tracks[name] for name in names} for tier, names in TIERS.items()},
         "Tracks from other packages": {name: tracks[name] for name in tracks if name not in TRACKS},
         "Models": MODELS,
+        "Their modules, which an idea may replace": {
+            name: ", ".join(modules) for name, modules in MODULES.items()
+        },
         "Ideas": ideas,
     }
     width = max(len(name) for group in groups.values() for name in group)

@@ -2,7 +2,9 @@
 
 import importlib.util
 import json
+import os
 import sys
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +18,6 @@ from fairtrial import ideas
 from fairtrial.core.catalogue import available
 from fairtrial.core.errors import InputError, unknown, user_code
 from fairtrial.core.options import Help
-from fairtrial.core.seeding import stream_seed
 from fairtrial.core.trial import NO_IDEA, Trial
 from fairtrial.core.vocabulary import ProtocolName, Task
 from fairtrial.training.inputs.watch import watching_import
@@ -116,7 +117,7 @@ def _run_file(path: Path, wanted: str) -> ModuleType:
         problem = "is not a Python file" if path.exists() else "does not exist"
         raise InputError(f"{path} {problem}. Give a .py file that defines {wanted}.")
     # The name depends on the path, so that two files called trial.py do not collide.
-    name = f"_trial_{stream_seed(0, path.resolve()):08x}"
+    name = f"_trial_{zlib.crc32(os.fsencode(path.resolve())):08x}"
     spec = importlib.util.spec_from_loader(name, _FromSource(name, str(path.resolve())))
     assert spec is not None
     assert spec.loader is not None

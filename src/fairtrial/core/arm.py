@@ -197,13 +197,6 @@ class Arm:
         """Whether the arm trains itself, through `train` or `command`."""
         return self.train is not None or self.command is not None
 
-    def max_norm(self, cfg: Mapping[str, Any]) -> float:
-        """The norm to which gradients are clipped under this configuration; infinite for none."""
-        clip = self.clip_grad_norm
-        if isinstance(clip, str) and clip not in cfg:
-            raise InputError(f"clip_grad_norm names the key {clip!r}, which the space lacks.")
-        return (cfg[clip] if isinstance(clip, str) else clip) or math.inf
-
     def but(self, **changes: Any) -> "Arm":
         """Copy this arm, with some parts replaced.
 
@@ -307,3 +300,11 @@ def _is_list_of(values: object, kinds: tuple[type, ...]) -> bool:
     if not isinstance(values, list | tuple):
         return False
     return bool(values) and all(isinstance(value, kinds) for value in values)
+
+
+def max_grad_norm(arm: Arm, cfg: Mapping[str, Any]) -> float:
+    """The norm to which gradients are clipped under this configuration; infinite for none."""
+    clip = arm.clip_grad_norm
+    if isinstance(clip, str) and clip not in cfg:
+        raise InputError(f"clip_grad_norm names the key {clip!r}, which the space lacks.")
+    return (cfg[clip] if isinstance(clip, str) else clip) or math.inf

@@ -121,6 +121,20 @@ MODELS = {
     "transformer_tiny": "one encoder layer of width 32, with two heads",
     "gpt_tiny": "a causal Transformer of two layers and width 64, for language",
 }
+# The modules that an idea may replace, by their paths in the model.
+MODULES = {
+    "mlp_tiny": ["first", "second", "activation", "head"],
+    "cnn_small": ["first", "second", "activation", "head"],
+    "cnn_batchnorm": ["first", "second", "third", "head"],
+    "rnn_small": ["gru", "head"],
+    "transformer_tiny": ["embed", "encoder", "head"],
+    "gpt_tiny": [
+        *("embed", "positions", "norm", "head"),
+        *(f"blocks.N.{name}" for name in ("attention_norm", "qkv", "on_query", "on_key")),
+        *(f"blocks.N.{name}" for name in ("attention", "attention_out", "mlp_norm", "mlp_in")),
+        *(f"blocks.N.{name}" for name in ("activation", "mlp_out")),
+    ],
+}
 IDEAS: dict[str, str] = {
     "shared-private-coupling": "experts that agree in a shared subspace, and stay free elsewhere",
     "adapter-clustering": "low-rank adapters, shared by tasks whose residuals correlate",

@@ -137,7 +137,9 @@ def _with_option(given: "Track", key: str, value: object) -> "Track":
 
     assert isinstance(given, BuiltinTrack)
     as_built = track(given.name, **given.options)
-    for part in (field.name for field in fields(given) if field.name != "metrics"):
+    for part in (
+        field.name for field in fields(given) if field.name not in ("metrics", "is_as_built")
+    ):
         if _without_addresses(getattr(given, part)) != _without_addresses(getattr(as_built, part)):
             raise InputError(
                 f"Running across {key} builds the track again, which would undo the change to "

@@ -76,5 +76,5 @@ def _is_written_beside_idea(setup: Setup) -> bool:
     idea, data = setup.jobs["idea"].arm, setup.track and setup.track.data
     code = [getattr(idea, part) for part in setup.changed_parts]
     modules = {getattr(part, "__module__", None) for part in code}
-    is_users = isfunction(data) and not data.__module__.startswith("fairtrial.")
+    is_users = isfunction(data) and not str(data.__module__).startswith("fairtrial.")
     return is_users and data.__module__ in modules

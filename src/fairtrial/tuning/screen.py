@@ -61,7 +61,7 @@ def screen(
         leads.append(lead)
         # One tie may be chance. The first attempts run on, to measure the noise.
         is_tied = leads == [0.0]
-        if fmean(leads) <= (bar if deviation else -2 * noise) and not is_tied:
+        if fmean(leads) <= (bar if deviation else min(bar, 0) - 2 * noise) and not is_tied:
             break
     table = _table(champion, records, spaces["idea"], noise)
     is_measured = len(leads) > 2 and all(map(math.isfinite, leads))

@@ -175,7 +175,7 @@ def test_workbook(tmp_path):
     assert_is_clean(read_table(path, sheet="runs"))
 
     path.write_bytes(path.read_bytes()[:900])
-    with pytest.raises(InputError, match="not a readable xlsx"):
+    with pytest.raises(InputError, match="not a readable workbook"):
         read_table(path)
 
 

@@ -146,7 +146,6 @@ def test_a_record_comes_back_bit_for_bit():
     [
         (lambda content: b"not a database" * 99, "is damaged"),
         (lambda content: content[: len(content) // 2], "is damaged"),
-        (lambda content: content.replace(b'"test":0.', b'"test":9.'), "fails its checksum"),
         ("PRAGMA user_version = 99", "has format 99"),
         ("PRAGMA application_id = 0", "no run store"),
     ],

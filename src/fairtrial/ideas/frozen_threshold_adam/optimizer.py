@@ -87,8 +87,6 @@ class FrozenThresholdAdam(Optimizer):
         >>> loss = optimizer.step(closure)
     """
 
-    probe_first = 0  # for optimisers that were pickled without it
-
     def __init__(
         self,
         params: ParamsT,

@@ -150,7 +150,8 @@ def _logged_settings(run: Run, request: Request) -> Labels:
             *names.axes(log.names),
         }
         for key in keys:
-            is_setting = names.is_in_config(key) or names.is_arm(key) or f" {plain(key)} " in asked
+            is_setting = ("." in key and names.is_in_config(key)) or names.is_arm(key)
+            is_setting = is_setting or f" {plain(key)} " in asked
             if is_setting and not (names.is_seed(key) or names.is_task(key) or names.is_split(key)):
                 cells = (row[key] for row in log.rows if isinstance(row.get(key), str | float))
                 values.setdefault(key, set()).update(map(_cell, cells))
@@ -162,7 +163,9 @@ def _add_subfolders(labels: list[Labels], histories: list[History]) -> None:
     parts = [[(run[names.FILE], part) for part in run["folder"].split("/")] for run in labels]
     uses, sizes = Counter[tuple[str, str]](), Counter[str]()
     for run, path, history in zip(labels, parts, histories, strict=True):
-        runs = len({row.get("seed") for row in history.rows}) or 1  # one log may hold several
+        runs = (
+            len({row.get("seed") for row in history.rows} - {None}) or 1
+        )  # one log may hold several
         uses.update(dict.fromkeys(path, runs))
         sizes[run[names.FILE]] += runs
     for run, path in zip(labels, parts, strict=True):

@@ -19,7 +19,7 @@ from fairtrial.verdict.stats.permutation import Floats
 Codes = NDArray[np.intp]
 # The names under which these columns pass through the layout, as numbers that it ignores.
 _EXAMPLE, _CLUSTER, _CONTENT = "example id", "cluster id", "content id"
-_TRUTH = {"True": "1", "False": "0", "true": "1", "false": "0", "TRUE": "1", "FALSE": "0", "": ""}
+_TRUTH = {"True": "1", "False": "0", "true": "1", "false": "0", "TRUE": "1", "FALSE": "0"}
 _MOST_LABELS = 100
 
 
@@ -72,7 +72,9 @@ def arrange(table: Table, column: str, request: Request) -> Grids:
     if cluster and "" in table.columns[cluster]:
         place = table.places[table.columns[cluster].index("")]
         raise InputError(f"{place}: column {quoted(cluster)} names no cluster. Fill it in.")
-    request = replace(request, example_column=None, cluster_column=None, paired=None)
+    metrics = [name for name in kept if names.is_metric(name) and columns.is_numeric(kept[name])]
+    metric = request.metric or (metrics[0] if len(metrics) == 1 else None)
+    request = replace(request, example_column=None, cluster_column=None, paired=None, metric=metric)
     layout, score_filters = lay_out(replace(table, columns=kept), request)
     table = layout.table
     task_names, tasks = _coded(layout.tasks)
@@ -110,8 +112,9 @@ def _kept_columns(table: Table, example: str, request: Request) -> dict[str, lis
     kept = {}
     for column, cells in table.columns.items():
         start = set(cells[: 2 * _MOST_LABELS])
-        if start <= _TRUTH.keys() and set(cells) <= _TRUTH.keys():
-            kept[column] = [_TRUTH[cell] for cell in cells]
+        is_truth = start - {"0", "1", "0.0", "1.0", ""} <= _TRUTH.keys()
+        if column not in asked and column != example and is_truth:
+            kept[column] = [_TRUTH.get(cell, cell) for cell in cells]
         elif column in asked or (
             column != example and (len(start) <= _MOST_LABELS or columns.is_numeric(cells))
         ):

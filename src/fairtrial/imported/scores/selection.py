@@ -89,6 +89,7 @@ def select(layout: Layout, direction: Direction) -> tuple[Layout, list[Study]]:
         f"{quoted(subject or layout.chooser)} counts."
     )
     note += f" That chooses among values of {listed(swept, 6)}." if swept else ""
+    note += "" if unit else " If the sweep was repeated, use --seed-column or --study-column."
     layout = replace(layout, table=table.noting(note))
     return _chosen_runs(layout, chosen, varying, unit), studies
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fairtrial.core.arm import Every
+from fairtrial.core.arm import Every, max_grad_norm
 from fairtrial.core.prediction import Probe
 from fairtrial.core.records import RunRecord, RunRequest
 from fairtrial.data.batches import Batch
@@ -71,7 +71,7 @@ class BatchedTrainer:
         self._passes = Passes(job, runs, self._stack, self._slots, self._noise)
         self._batches = stacked_batches(self.trainings, self._slots)
         self._curves: list[list[float]] = []
-        self._max_norm, *other_norms = {job.arm.max_norm(run.cfg) for run in runs}
+        self._max_norm, *other_norms = {max_grad_norm(job.arm, run.cfg) for run in runs}
         if other_norms:
             raise Unbatchable("its runs are clipped to different norms")
         self._dead: set[int] = set()

@@ -34,6 +34,9 @@ def restore(checkout: Checkout, shared: Iterable[str]) -> None:
 
 def link(path: str, copy: str) -> None:
     """Make `copy` lead to `path`. In a folder that both have, the copy's own files stay."""
+    if copy != path:
+        with suppress(OSError):
+            os.rmdir(copy)  # an empty folder only marks where a sealed run would see the path
     if not os.path.lexists(copy):
         os.makedirs(os.path.dirname(copy), exist_ok=True)
         os.symlink(path, copy)

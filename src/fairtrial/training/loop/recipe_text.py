@@ -4,6 +4,7 @@ import inspect
 from collections import Counter
 from typing import Any
 
+from fairtrial.core.arm import max_grad_norm
 from fairtrial.training.loop.state import Training
 
 _ALWAYS_SHOWN = ("betas", "momentum", "weight_decay")
@@ -25,7 +26,7 @@ class RecipeText:
 
     def parts(self) -> dict[str, str]:
         arm = self._training.job.arm
-        max_norm = arm.max_norm(self._training.run.cfg)
+        max_norm = max_grad_norm(arm, self._training.run.cfg)
         parts = {
             "model": self._model_text(),
             "optimizer": self._optimizer,

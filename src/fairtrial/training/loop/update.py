@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from fairtrial.core.arm import max_grad_norm
 from fairtrial.core.errors import InputError
 from fairtrial.data.batches import IGNORED, Batch
 from fairtrial.training.loop.optimizers import takes_step_hooks
@@ -21,7 +22,7 @@ class Update:
 
     def __init__(self, training: Training) -> None:
         arm, self._optimizers = training.job.arm, training.optimizers
-        self._params, self._max_norm = training.params, arm.max_norm(training.run.cfg)
+        self._params, self._max_norm = training.params, max_grad_norm(arm, training.run.cfg)
         self._accumulates = (arm.accumulate or 1) > 1
         self._own_step = arm.step
         self._clipped_norm = math.nan
