@@ -43,8 +43,9 @@ def test_the_guides_trial_runs_and_its_flags_and_keys_exist(capsys):
     assert found["outcome"] == "inconclusive"
     for path in re.findall(r"`(bench_report[\w.]+)`", guide):
         reduce(getitem, path.split("."), found)
+    others = {"--lr", "--staged", "--worktree"}  # those of the script, and of git
     usage = printed("run", "--help") + printed("diff", "--help")
-    assert set(re.findall(r"--[a-z][\w-]+", guide)) - set(usage.split()) == {"--lr", "--seed"}
+    assert set(re.findall(r"--[a-z][\w-]+", guide)) - set(usage.split()) == others
 
 
 def test_the_generated_reference_is_current():
@@ -57,7 +58,7 @@ def test_the_generated_reference_is_current():
 def test_the_manuals_flags_exist():
     flags = set(re.findall(r"--[a-z][\w-]+", " ".join(page.read_text() for page in PAGES)))
     known = re.findall(r"`(--[a-z][\w-]+)", (ROOT / "docs/reference/commands.md").read_text())
-    assert flags - set(known) == {"--learning_rate", "--activation"}
+    assert flags - set(known) == {"--learning_rate", "--activation"}  # the script's own
 
 
 def test_every_finding_is_documented():

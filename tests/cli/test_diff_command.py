@@ -210,7 +210,7 @@ def test_the_direction_is_asked_for_where_the_name_leaves_it_open(call, tmp_path
         (["main", "--", *COMMAND], "is not inside a git repository"),
         (["main", *COMMAND], "then --, then the command"),
         (["--", *COMMAND], "Give the revisions"),
-        (["main", "--pattern", "(", "--", *COMMAND], "regular expression"),
+        (["--vary", "lr=1,2", "--pattern", "(", "--", *COMMAND, "{lr}"], "regular expression"),
     ],
 )
 def test_bad_input_gets_one_message_and_makes_no_folder(call, arguments, message):

@@ -16,6 +16,13 @@ from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import set_up
 
 SHORT = ft.track("regression", steps=40, n_train=512, n_val=256, n_test=256)
+# The shipped values suit 1,000 steps, and make short runs very noisy.
+USUAL = {"init_scale": 1.0, "embed_scale": 1.0, "head_scale": 1.0, "beta1": 0.8, "clip": 1.0}
+SHORT = replace(SHORT, space={**SHORT.space, **USUAL})
+
+
+def run_trial(**parts):
+    return ft.run(ft.Trial(**{"track": SHORT} | parts), tuning="adaptive", workers=1)
 
 
 def messages(result, code):
@@ -57,21 +64,21 @@ def scaled_head(spec, cfg):
 
 def test_a_win_that_a_setting_of_the_baseline_explains_is_no_win():
     track = replace(SHORT, space={**SHORT.space, "head_scale": 30.0})
-    result = ft.run(ft.Trial(track=track, idea=ft.Arm(model=scaled_head, space={"undo": 1 / 30})))
+    result = run_trial(track=track, idea=ft.Arm(model=scaled_head, space={"undo": 1 / 30}))
     assert result.bench_report.comparison.verdict == "idea better (significant)"
     assert (result.outcome, result.next) == ("inconclusive", "fix")
     assert "head_scale=" in messages(result, "untuned_baseline")
 
 
 def test_a_loss_that_a_setting_of_the_idea_explains_is_no_loss():
-    result = ft.run(ft.Trial(track=SHORT, idea=ft.Arm(model=scaled_head, space={"undo": 100})))
+    result = run_trial(idea=ft.Arm(model=scaled_head, space={"undo": 100}))
     assert result.outcome == "inconclusive"
     assert "head_scale=" in messages(result, "within_tuning_noise")
 
 
 def test_restoring_what_the_baseline_was_deprived_of_is_no_win():
     baseline = ft.Arm(model=scaled_head, space={"undo": 100})
-    result = ft.run(ft.Trial(track=SHORT, baseline=baseline, idea=ft.Arm(space={"undo": 1})))
+    result = run_trial(baseline=baseline, idea=ft.Arm(space={"undo": 1}))
     assert result.outcome == "inconclusive"
     assert "not the track's standard recipe" in result.verdict
     assert "standard recipe too" in messages(result, "untuned_baseline")
@@ -87,7 +94,7 @@ def test_a_real_gain_survives_the_probe():
 
         return nn.Sequential(Terms(), ft.build_model("mlp_tiny", spec, cfg))
 
-    assert ft.run(ft.Trial(track=SHORT, idea=ft.Arm(model=told_the_terms))).outcome == "better"
+    assert run_trial(idea=ft.Arm(model=told_the_terms)).outcome == "better"
 
 
 @pytest.mark.parametrize("is_causal", [True, False])

@@ -21,6 +21,7 @@ from fairtrial.verdict.table import (
     MatchedRuns,
     Offer,
     Overlap,
+    Rematch,
     Search,
 )
 
@@ -50,6 +51,11 @@ def matched(ours, theirs):
 def replication(replicated):
     comparison = judge(BASELINE, GAIN if replicated else SAME).comparison
     return {"replication": Replication(seeds=[8], comparison=comparison, replicated=replicated)}
+
+
+def rematch(retuned):
+    scores = {"baseline": np.array(retuned) + np.roll(NOISE, 1) / 9, "idea": np.array(GAIN)}
+    return {"rematches": [Rematch("idea", {"warmup": 0.5}, scores)]}
 
 
 def reference(score):
@@ -178,6 +184,14 @@ CASES = {
     controls.data_leak: [
         (f"data_leak {BOTH}", data(overlaps=[Overlap("training", "test", 5, 50)]), {}),
         (f"data_leak {BOTH}", data(target_copies=["price"]), {}),
+    ],
+    scores.lost_rematch: [
+        ("untuned_baseline idea", rematch(GAIN), rematch(BASELINE)),
+        ("budget_spent idea", {"unprobed": "baseline"}, {}),
+    ],
+    tuning.out_of_memory: [("diverged", idea(too_large=[{"width": 8}]), {})],
+    controls.noisy_score: [
+        ("noisy_score", *(baseline(records=runs(1, 2, 3, 4, jitter=it)) for it in (2.0, 0.01)))
     ],
     scores.fixed_test_set: [("fixed_test_set", data(fixed_test_size=100), {})],
     controls.protected_path: [(f"protected_path {BOTH}", {"protected_changes": ["eval.py"]}, {})],

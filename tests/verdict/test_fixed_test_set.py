@@ -1,7 +1,5 @@
 """A track whose seeds are all tested on the same examples."""
 
-import json
-
 import pytest
 import torch
 
@@ -47,12 +45,12 @@ def test_the_luck_of_the_examples_is_no_win(tmp_path):
     assert result.outcome == "inconclusive"
     # Each squared error has the variance 2 sigma^4, and the two columns' are independent.
     assert comparison.example_noise.error == pytest.approx(2 * 0.3**2 / 200**0.5, rel=0.5)
-    audit = ft.audit(tmp_path / "result.json")
+    (audit,) = ft.audit(tmp_path / "result.json")
     assert (audit.outcome, audit.comparison.p_value) == (
         "inconclusive",
         pytest.approx(comparison.p_value),
     )
-    assert "fixed_test_set" not in json.dumps(result.to_dict())
+    assert "fixed_test_set" not in [item.code for item in result.findings]
 
 
 def test_a_real_gain_still_wins():

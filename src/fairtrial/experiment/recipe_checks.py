@@ -16,6 +16,9 @@ from fairtrial.verdict.assess import WINS
 from fairtrial.verdict.stats.permutation import Floats
 from fairtrial.verdict.table import Rematch
 
+# On one seed, the gain of a single step is often lost in the noise.
+_STEPS = 2.0
+
 
 def with_recipe_checks(evidence: Evidence) -> Evidence:
     setup, outcome = evidence.setup, evidence.judgement.outcome
@@ -78,7 +81,7 @@ def _probed_settings(evidence: Evidence, side: Side) -> Cfg:
     seeds = [strategy.first_tuning_seed]
     # The learning rate comes first, and its best value moves with the others.
     for axis in [*climb.axes[1:], *climb.axes[:1]]:
-        climb.probe(axis, seeds, 1.0)
+        climb.probe(axis, seeds, _STEPS)
     return {key: climb.cfg()[key] for key in ranges}
 
 

@@ -69,9 +69,8 @@ def test_gzip_is_unpacked(tmp_path):
         (gzip.compress(b"x" * 2000), "limit"),
         (gzip.compress(b"x" * 200)[:-9], "damaged"),
         (TEXT.encode("utf-16")[:-1], "damaged"),
-        (TEXT.encode("utf-16") + b"\x00\xd8a\x00b\x00", "damaged"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_refusals_name_the_cause(tmp_path, content, cause):
     (tmp_path / "a").write_bytes(content)

@@ -75,7 +75,8 @@ def test_times_may_choose_and_judge():
 def test_a_sweep_names_the_flags_that_it_needs():
     with pytest.raises(ft.InputError, match="--select-on METRIC"):
         ft.compare(sweep(), metric="test_loss")
-    assert "--study-column" in " ".join(judged(sweep(unit="x")).notes)
+    result = ft.compare(sweep(unit="x"), metric="test_loss", select_on="val_loss")
+    assert "--study-column" in " ".join(result.notes)
     with pytest.raises(ft.InputError, match="needs --select-on"):
         ft.compare(sweep(), study_column="seed")
 

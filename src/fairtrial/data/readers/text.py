@@ -80,8 +80,6 @@ def decode(data: bytes, name: str, given: str | None = None) -> tuple[str, list[
         raise InputError(
             f"{name} is binary, damaged or not {encoding}: see byte {error.start}."
         ) from None
-    if "\0" in text and not data.isascii() and encoding.upper() != "UTF-8":
-        raise InputError(f"{name} is binary, damaged or not {encoding}: it holds null bytes.")
     # Concatenated files keep their byte-order marks, and old DOS tools end a file with Ctrl-Z.
     text = re.sub(r"\r\r?\n|\r", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
     is_utf8 = encoding.upper().startswith("UTF-8") or (data.isascii() and b"\0" not in data)
