@@ -21,8 +21,8 @@ USUAL = {"init_scale": 1.0, "embed_scale": 1.0, "head_scale": 1.0, "beta1": 0.8,
 SHORT = replace(SHORT, space={**SHORT.space, **USUAL})
 
 
-def run_trial(**parts):
-    return ft.run(ft.Trial(**{"track": SHORT} | parts), tuning="adaptive", workers=1)
+def run_trial(tuning="adaptive", **parts):
+    return ft.run(ft.Trial(**{"track": SHORT} | parts), tuning=tuning, seeds=10, workers=1)
 
 
 def messages(result, code):
@@ -71,14 +71,14 @@ def test_a_win_that_a_setting_of_the_baseline_explains_is_no_win():
 
 
 def test_a_loss_that_a_setting_of_the_idea_explains_is_no_loss():
-    result = run_trial(idea=ft.Arm(model=scaled_head, space={"undo": 100}))
+    result = run_trial("per-seed", idea=ft.Arm(model=scaled_head, space={"undo": 100}))
     assert result.outcome == "inconclusive"
     assert "head_scale=" in messages(result, "within_tuning_noise")
 
 
 def test_restoring_what_the_baseline_was_deprived_of_is_no_win():
     baseline = ft.Arm(model=scaled_head, space={"undo": 100})
-    result = run_trial(baseline=baseline, idea=ft.Arm(space={"undo": 1}))
+    result = run_trial("per-seed", baseline=baseline, idea=ft.Arm(space={"undo": 1}))
     assert result.outcome == "inconclusive"
     assert "not the track's standard recipe" in result.verdict
     assert "standard recipe too" in messages(result, "untuned_baseline")
