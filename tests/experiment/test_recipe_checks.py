@@ -22,7 +22,9 @@ SHORT = replace(SHORT, space={**SHORT.space, **USUAL})
 
 
 def run_trial(tuning="adaptive", **parts):
-    return ft.run(ft.Trial(**{"track": SHORT} | parts), tuning=tuning, seeds=10, workers=1)
+    return ft.run(
+        ft.Trial(**{"track": SHORT} | parts), tuning=tuning, seeds=10, workers=1, engine="loop"
+    )
 
 
 def messages(result, code):

@@ -13,11 +13,13 @@ from fairtrial.experiment.plan import STANDARD_RECIPE
 from fairtrial.tuning.budget import BudgetSpent
 from fairtrial.tuning.climb import Climb
 from fairtrial.verdict.assess import WINS
+from fairtrial.verdict.rules.scores import rematched
 from fairtrial.verdict.stats.permutation import Floats
 from fairtrial.verdict.table import Rematch
 
 # On one seed, the gain of a single step is often lost in the noise.
 _STEPS = 2.0
+_REMATCH_SEEDS = 8
 
 
 def with_recipe_checks(evidence: Evidence) -> Evidence:
@@ -52,17 +54,20 @@ def _against_the_standard(evidence: Evidence) -> Evidence:
 
 def _after_probing(evidence: Evidence, loser: Side) -> Evidence:
     """Step each ordinary setting of the loser. If that helps, offer both arms the new values."""
-    settings = _probed_settings(evidence, loser)
-    records = {loser: _better_runs(evidence, loser, settings)}
-    if records[loser] is evidence.table.arms[loser].records:
+    table, winner, settings = evidence.table, other(loser), _probed_settings(evidence, loser)
+    if _better_runs(evidence, loser, settings, 0) is None:
         return evidence
-    shared = {key: value for key, value in settings.items() if key != "lr"}
-    records[other(loser)] = _better_runs(evidence, other(loser), shared)
-    scores: dict[str, Floats] = {
-        side: np.array([record.test for record in runs]) for side, runs in records.items()
-    }
-    rematch = Rematch(other(loser), settings, scores)
-    return evidence.with_table(rematches=[*evidence.table.rematches, rematch])
+    offers = {loser: settings, winner: {key: settings[key] for key in settings.keys() - {"lr"}}}
+    # A trial that stopped on three seeds may need more to show the smaller lead that is left.
+    for extra in sorted({0, max(0, _REMATCH_SEEDS - len(table.idea.records))}):
+        scores: dict[str, Floats] = {}
+        for side, offer in offers.items():
+            runs = _better_runs(evidence, side, offer, extra) or _runs(evidence, side, {}, extra)
+            scores[side] = np.array([record.test for record in runs])
+        again = rematched(table, scores, evidence.strategy.criteria)
+        if again.leader or again.ahead == loser:
+            break
+    return evidence.with_table(rematches=[*table.rematches, Rematch(winner, settings, scores)])
 
 
 def _probed_settings(evidence: Evidence, side: Side) -> Cfg:
@@ -85,10 +90,18 @@ def _probed_settings(evidence: Evidence, side: Side) -> Cfg:
     return {key: climb.cfg()[key] for key in ranges}
 
 
-def _better_runs(evidence: Evidence, side: Side, settings: Cfg) -> Sequence[RunRecord]:
-    """The arm's scored runs, with these settings if they validate better."""
-    before = evidence.table.arms[side].records
-    requests = [replace(run.request, cfg={**run.cfg, **settings}, repeat=0) for run in before]
-    after = evidence.runs.records(side, requests)
+def _better_runs(
+    evidence: Evidence, side: Side, settings: Cfg, extra: int
+) -> Sequence[RunRecord] | None:
+    """The arm's runs with these settings, if they validate better."""
+    before, after = (_runs(evidence, side, changes, extra) for changes in ({}, settings))
     change = sum(new.val - old.val for new, old in zip(after, before, strict=True))
-    return after if loss_sign(evidence.strategy.val_direction) * change < 0 else before
+    return after if loss_sign(evidence.strategy.val_direction) * change < 0 else None
+
+
+def _runs(evidence: Evidence, side: Side, settings: Cfg, extra: int) -> Sequence[RunRecord]:
+    """The arm's scored runs with these settings, and `extra` more on the next seeds."""
+    scored = [run.request for run in evidence.table.arms[side].records]
+    scored += [replace(scored[-1], seed=scored[-1].seed + more + 1) for more in range(extra)]
+    requests = [replace(request, cfg={**request.cfg, **settings}, repeat=0) for request in scored]
+    return evidence.runs.records(side, requests)

@@ -1,7 +1,7 @@
 """Rules that read the scores, and who leads."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -158,8 +158,7 @@ def lost_rematch(table: RunTable, criteria: Criteria, difference: Difference) ->
         message = f"The budget ended before the other settings of the {loser}'s recipe were probed."
         yield finding("budget_spent", message, bars=[other(loser)])
     for winner, settings, scores in table.rematches:
-        # A winner must pass both tests, so the second needs no correction.
-        again = Difference(replace(table.with_arms(scores=scores), alpha_share=1.0), criteria)
+        again = rematched(table, scores, criteria)
         if again.leader == winner:
             continue
         means = f"{again.idea.mean():.4g} for the idea and {again.baseline_mean:.4g}"
@@ -176,6 +175,11 @@ def lost_rematch(table: RunTable, criteria: Criteria, difference: Difference) ->
             )
         code = "untuned_baseline" if winner == "idea" else "within_tuning_noise"
         yield finding(code, message, bars=[winner])
+
+
+def rematched(table: RunTable, scores: Mapping[str, Floats], criteria: Criteria) -> Difference:
+    """A winner must pass both tests, so the second needs no correction."""
+    return Difference(replace(table.with_arms(scores=scores), alpha_share=1.0), criteria)
 
 
 def carried_state(table: RunTable, criteria: Criteria, difference: Difference) -> Iterator[Finding]:
