@@ -80,4 +80,10 @@ def runs_soundly(trial, **options):
         sizes = TINY_LANGUAGE if trial.track == "language" else SMALL
         trial = replace(trial, track=ft.track(trial.track, **sizes))
     result = ft.run(trial, seeds=2, **options)
-    return result.outcome != "invalid" and result.bench_report.idea.mean is not None
+    # Two seeds allow no win, so this asks that nothing but their number stands in the way of one.
+    mistakes = {"data_leak", "diverged", "parameter_mismatch", "carried_state", "duplicate_runs"}
+    scores = [arm.per_seed for arm in result.bench_report.arms.values()]
+    is_sound = result.outcome != "invalid" and mistakes.isdisjoint(
+        it.code for it in result.findings
+    )
+    return is_sound and None not in scores[1] and scores[0] != scores[1]

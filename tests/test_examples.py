@@ -8,7 +8,7 @@ from pathlib import Path
 import nbformat
 import pytest
 import transformers
-from engine_helpers import runs_soundly
+from engine_helpers import TINY_LANGUAGE, runs_soundly
 from nbclient import NotebookClient
 
 import fairtrial as ft
@@ -20,6 +20,26 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 def test_an_example_runs(name):
     trial = runpy.run_path(str(EXAMPLES / f"{name}.py"))["trial"]
     assert runs_soundly(trial, tuning="adaptive" if trial.track is None else None)
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("language/*.py")), ids=lambda path: path.stem)
+def test_a_change_to_the_gpt_acts_and_has_a_true_off_switch(path):
+    idea, track = runpy.run_path(str(path))["idea"], ft.track("language", **TINY_LANGUAGE)
+    baseline, off, on = (
+        ft.train_model(track, arm, cfg).scores
+        for arm, cfg in ((None, {}), (idea, idea.off), (idea, {}))
+    )
+    assert baseline == off != on
+
+
+def test_the_tutorials_idea_wins_and_its_reverse_loses():
+    page = (EXAMPLES.parent / "docs/tutorial.md").read_text()
+    exec(page.split("```python")[1].partition("```")[0], names := {})
+    forward = names["trial"]
+    baseline = forward.baseline.but(space={"smooth": True})
+    reverse = replace(forward, baseline=baseline, idea=ft.Arm(space={"smooth": False}))
+    results = ft.run_all([forward, reverse], seeds=8, workers=1)
+    assert [result.outcome for result in results] == ["better", "worse"]
 
 
 def untuned(trial, steps):

@@ -61,6 +61,13 @@ def test_the_manuals_flags_exist():
     assert flags - set(known) == {"--learning_rate", "--activation"}  # the script's own
 
 
+def test_the_help_is_grouped_by_topic(capsys):
+    with pytest.raises(SystemExit):
+        main(["run", "--help"])
+    clusters = capsys.readouterr().out.partition("\nClusters:")[2]
+    assert ("--slurm" in clusters, "--margin" in clusters) == (True, False)
+
+
 def test_every_finding_is_documented():
     page = (ROOT / "docs/reference/findings.md").read_text()
     assert [code for code in CODES if f"`{code}`" not in page] == []

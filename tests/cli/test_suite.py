@@ -64,7 +64,7 @@ def test_the_suite_corrects_across_the_tracks_that_fit_and_names_the_rest(call, 
     assert "no text, please" in suite["skipped"]["language"]
     assert suite["verdict"] in Path("out/report.html").read_text()
     saved = json.loads(Path("out/1-uphill-images/result.json").read_text())
-    assert saved | {"learning_curves": {}, "validation_curves": {}} == results[0]
+    assert saved | {"learning_curves": {}, "validation_curves": {}, "code_diff": None} == results[0]
     status, out, _ = call(*command, "--require=better")
     assert (status, out.splitlines()[0]) == (1, suite["verdict"])
     assert out.count(" worse ") == 1 + 3

@@ -18,6 +18,7 @@ from synthetic_arms import RATES, counted, surface, trial_of, trial_with_gain
 
 import fairtrial as ft
 from fairtrial.core.locks import Locks
+from fairtrial.execution.ray_cluster import RayCluster
 from fairtrial.execution.store.keys import disagreement
 from fairtrial.execution.store.store import stored_runs
 from fairtrial.training.batched.backend import AutoBackend
@@ -140,3 +141,12 @@ def test_a_large_run_takes_every_core_only_on_a_cpu(device, threads, monkeypatch
     monkeypatch.setattr("torch.get_num_threads", lambda: 32)
     backend.run_check = lambda *_: Preflight(33 << 20, needs_closure=False)
     assert backend.placement(request).threads == threads
+
+
+def test_a_ray_node_that_died_may_yet_be_replaced():
+    nodes = [{"NodeID": "a", "Alive": True, "Resources": {"CPU": 4, "GPU": 1}}]
+    cluster = object.__new__(RayCluster)
+    vars(cluster).update(_ray=SimpleNamespace(nodes=lambda: nodes), _offers={}, _counted=-1e9)
+    assert cluster._most_cpus(gpus=1) == 4
+    nodes, cluster._counted = [{"NodeID": "a", "Alive": False, "Resources": {}}], -1e9
+    assert (cluster._most_cpus(gpus=1), cluster._most_cpus(gpus=2)) == (4, 0)

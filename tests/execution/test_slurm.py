@@ -12,6 +12,7 @@ from engine_helpers import SMALL
 from long_trials import finish, held, lines, scores, start, status_of, wait_for
 
 import fairtrial as ft
+from fairtrial.execution.slurm import commands, executor
 from fairtrial.experiment import stages
 
 pytestmark = pytest.mark.skipif(bool(slurm_node.why_not()), reason=slurm_node.why_not() or "")
@@ -193,3 +194,21 @@ def test_jobs_that_cannot_start_end_the_trial_with_the_cause(tmp_path, flags, me
     assert status == 2
     assert message in result["error"]
     assert "absent" in result["error"]
+
+
+def test_a_limit_on_jobs_is_waited_out_and_an_outer_jobs_variables_stay_behind(monkeypatch):
+    def train(cfg, seed):
+        return seed + cfg["gain"] + 100 * ("SLURM_MEM_PER_CPU" in os.environ)
+
+    def limited(*arguments):
+        monkeypatch.setattr(commands, "submit", submit)
+        raise ft.InputError("Slurm refused the job: sbatch: error: QOSMaxSubmitJobPerUserLimit")
+
+    submit = commands.submit
+    monkeypatch.setattr(commands, "submit", limited)
+    monkeypatch.setattr(executor, "_RETRY_SECONDS", 0)
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "12345")
+    baseline = ft.Arm(train=train, space={"gain": 0})
+    trial = ft.Trial(baseline=baseline, idea=ft.Arm(space={"gain": 1}), direction="lower")
+    result = ft.run(trial, seeds=2, slurm="main", slurm_jobs=1, out="here")
+    assert (commands.submit, result.bench_report.idea.per_seed) == (submit, [1, 2])

@@ -23,7 +23,11 @@ SHORT = replace(SHORT, space={**SHORT.space, **USUAL})
 
 def run_trial(tuning="adaptive", **parts):
     return ft.run(
-        ft.Trial(**{"track": SHORT} | parts), tuning=tuning, seeds=10, workers=1, engine="loop"
+        ft.Trial(**{"track": SHORT} | parts),
+        tuning=tuning,
+        seeds=10 if tuning == "per-seed" else None,
+        workers=1,
+        engine="loop",
     )
 
 

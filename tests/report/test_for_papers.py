@@ -155,6 +155,7 @@ def test_the_page_names_what_really_trained():
     )
     page = to_markdown(trials_page([result]))
     assert ours["schedule"] in page
+    assert "+    return torch.optim.SGD(params, lr=cfg" in page
     assert "64 training, 20 validation and 30 test examples" in page
     assert "No code read spare" in page
     reference = result.bench_report.reference

@@ -1,14 +1,20 @@
 """Writes a trial's result from its evidence."""
 
+import difflib
+import inspect
 import platform
 import sys
+import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
+from typing import Any
 
 import numpy as np
 
 from fairtrial.core.arm import Arm
 from fairtrial.core.records import RunRecord
+from fairtrial.core.secrets import masked
 from fairtrial.core.vocabulary import BOTH, loss_sign
 from fairtrial.execution.git_tree import git
 from fairtrial.experiment.bench_report import bench_report, name_of
@@ -26,6 +32,7 @@ from fairtrial.verdict import v1
 from fairtrial.verdict.assess import Judgement
 
 _NOT_TUNED = ("untuned_baseline", "grid_edge", "sampled_grid", "budget_spent")
+_MOST_LINES = 200
 _PENALTIES = {"invalid": 9, "blocks": 3, "warning": 1}
 
 
@@ -75,6 +82,7 @@ def conclude(evidence: Evidence, how_to_run: str) -> Result:
         },
         bench_report=report,
         change=setup.change,
+        code_diff=_code_diff(setup),
         **v1_keys,
     )
 
@@ -88,6 +96,24 @@ def _gain_pct(judgement: Judgement) -> Interval:
     scale = -100 * loss_sign(judgement.criteria.direction) / abs(difference.baseline_mean)
     low, high = sorted(scale * end for end in comparison.ci) if comparison.ci else (None, None)
     return Interval(value=scale * comparison.delta_mean + 0.0, low=low, high=high)
+
+
+def _code_diff(setup: Setup) -> str | None:
+    """The source of the functions in which the arms differ. What those call is not followed."""
+
+    def source(code: Any) -> list[str]:
+        if isinstance(code, list | tuple):
+            return [line for each in code for line in source(getattr(each, "action", None))]
+        with suppress(OSError, TypeError, SyntaxError):  # it is no function, or has no file
+            return masked(textwrap.dedent(inspect.getsource(code)).splitlines())
+        return []
+
+    lines: list[str] = []
+    for part in setup.changed_parts:
+        before, after = (source(getattr(setup.jobs[side].arm, part)) for side in BOTH)
+        old, new = (f"the {side}'s {part}" for side in BOTH)
+        lines += difflib.unified_diff(before, after, old, new, lineterm="")
+    return "\n".join(lines[:_MOST_LINES] + ["..."] * (len(lines) > _MOST_LINES)) or None
 
 
 def confidence(findings: Sequence[Finding]) -> int:

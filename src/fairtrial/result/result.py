@@ -88,12 +88,14 @@ class ResultFields(Record):
     bench_report: BenchReport
     change: Change | None = None
     """Set where the arms are git revisions."""
+    code_diff: str | None = None
+    """How the source of the arms' own functions differs."""
     suite: SuiteSummary | None = None
     """Set where this trial is one track of a suite."""
 
     def without_curves(self) -> dict[str, Any]:
-        """As `to_dict`, for the command line to print. The curves are in `result.json`."""
-        return self.to_dict() | {"learning_curves": {}, "validation_curves": {}}
+        """As `to_dict`, for the command line to print. Curves and code stay in `result.json`."""
+        return self.to_dict() | {"learning_curves": {}, "validation_curves": {}, "code_diff": None}
 
     def scored_runs(self) -> list[dict[str, Any]]:
         """A row for each arm on each seed: its test score (NaN if it diverged) and settings."""

@@ -15,7 +15,7 @@ def keys(judgement: Judgement, protocol: str, mechanism_confirmed: bool | None) 
     practical: str | None = practical_verdict(win, judgement.comparison.verdict)
     if protocol == "fair" and difference.leader_as_trained == "baseline":
         practical = "harms"
-    elif protocol == "fair" and not difference.can_decide:
+    elif protocol == "fair" and not (difference.can_decide and difference.level):
         practical = None
     return {
         "worked": win,

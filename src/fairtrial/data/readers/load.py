@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.data.readers.binary_tables import (
@@ -73,20 +74,26 @@ def is_binary_table(data: bytes) -> bool:
 
 @gc_paused()
 def table_from_text(text: str, name: str) -> Table:
-    text = _inside_fence(text, name)
-    comments = _LEADING_COMMENTS.match(text)
-    start = comments.end() if comments else 0
-    if not _JSON_START.match(text, start):
-        rows, separator = split_rows(text, name)
+    if (value := json_value(text, name)) is None:
+        rows, separator = split_rows(_inside_fence(text, name), name)
         return _from_rows(rows, name, separator)
-    check_size(name, text.count(","), 1)  # before parsing takes the time and the memory
-    value = parse_json("\n" * text.count("\n", 0, start) + text[start:], name)
     if is_inspect_log(value):
         return cleaned(inspect_table(value, name), None)
     if (grid := json_grid(value)) is not None:
         rows = [(number, list(map(as_cell, row))) for number, row in enumerate(grid, 1)]
         return _from_rows([row for row in rows if any(row[1])], name, None)
     return cleaned(table_from_value(value, name), None)
+
+
+def json_value(text: str, name: str) -> Any:
+    """The JSON in a text, inside any code fence and below any comments. None if there is none."""
+    text = _inside_fence(text, name)
+    comments = _LEADING_COMMENTS.match(text)
+    start = comments.end() if comments else 0
+    if not _JSON_START.match(text, start):
+        return None
+    check_size(name, text.count(","), 1)  # before parsing takes the time and the memory
+    return parse_json("\n" * text.count("\n", 0, start) + text[start:], name)
 
 
 def _inside_fence(text: str, name: str) -> str:

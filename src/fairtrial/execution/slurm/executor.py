@@ -26,7 +26,7 @@ _MOST_LOSSES = 5
 _MOST_FALSE_STARTS = 3
 _SECONDS_FOR_A_JOB = 30
 """A further job is requested only for this much waiting work."""
-_PATIENCE_SECONDS = 600
+_PATIENCE_SECONDS, _RETRY_SECONDS = 600, 60
 # Waiting cannot mend these.
 _MISTAKE = re.compile(
     "invalid|unrecognized|not available|can ?not be satisfied|denied|not permitted|must|exceed",
@@ -187,7 +187,7 @@ class Slurm(Executor):
         now = time.monotonic()
         if now - self._last_task < 0.2 and len(self._pending) < self._options.slurm_jobs:
             return False  # a round is still being queued, and should be one array
-        is_short = self._jobs < self._jobs_needed() and now - self._last_refusal > 60
+        is_short = self._jobs < self._jobs_needed() and now - self._last_refusal > _RETRY_SECONDS
         interval = 1 if is_short else min(max((now - self._opened) / 20, 1), 30)
         return now - self._last_look > interval
 

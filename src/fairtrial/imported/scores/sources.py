@@ -12,11 +12,12 @@ from fairtrial.data.readers.cells import fold, listed, quoted, to_number
 from fairtrial.data.readers.evaluations import is_inspect_log
 from fairtrial.data.readers.header import is_unnamed
 from fairtrial.data.readers.json_tables import VALUE, table_from_value, table_of_records
-from fairtrial.data.readers.json_text import MAX_DEPTH, parse_json
+from fairtrial.data.readers.json_text import MAX_DEPTH
 from fairtrial.data.readers.load import (
     cleaned,
     gc_paused,
     is_binary_table,
+    json_value,
     table_from_bytes,
     table_from_text,
 )
@@ -105,7 +106,7 @@ def _from_file(path: str | os.PathLike[str], request: Request) -> Table:
     try:
         table = unpacked(table_from_text(text, name))
     except InputError:
-        if (printed := _from_printed(text, name, request)) is None:
+        if name.endswith(".json") or (printed := _from_printed(text, name, request)) is None:
             raise
         return printed.noting(*notes)
     is_table = any(map(names.is_arm, table.columns)) or text.lstrip().startswith("{")
@@ -115,11 +116,8 @@ def _from_file(path: str | os.PathLike[str], request: Request) -> Table:
 
 
 def _nested_records(text: str, name: str, metric: str) -> list[dict[str, Any]]:
-    if not text.lstrip().startswith(("{", "[")):
-        return []
     try:
-        check_size(name, text.count(","), 1)
-        value = parse_json(text, name)
+        value = json_value(text, name)
     except InputError:  # it may be a printed log; if not, the next reader says what is wrong
         return []
     return [] if is_inspect_log(value) else metric_records(value, metric, name)

@@ -137,7 +137,9 @@ def _across(result: ResultFields, across: Across, *, with_verdict: bool = True) 
 def _setup(result: ResultFields) -> Section:
     report = result.bench_report
     paragraphs = [*design_sentences(result), *split_sentences(report)]
-    return Section(title="Setup", paragraphs=paragraphs, table=setup_table(report))
+    return Section(
+        title="Setup", paragraphs=paragraphs, table=setup_table(report), code=result.code_diff
+    )
 
 
 def _training(result: ResultFields) -> list[Figure]:
