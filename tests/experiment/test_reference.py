@@ -95,12 +95,11 @@ def test_the_trigram_is_witten_bell_by_plain_counting(tmp_path):
     assert (reference.name, reference.score) == ("trigram", pytest.approx(np.mean(bits), rel=1e-5))
 
 
-def test_boosting_beats_a_line_on_regression():
+def test_boosting_beats_a_line_on_regression(monkeypatch):
     track = ft.track("regression", n_train=300, n_val=100, n_test=300)
-    line, trees = (
-        fit_reference(ft.Track(name="same", data=track.data), [0]),
-        fit_reference(track, [0]),
-    )
+    line = fit_reference(track, [0])
+    monkeypatch.setattr("fairtrial.builtin.named_tracks.has_shipped_recipe", lambda track: True)
+    trees = fit_reference(track, [0])
     assert (trees.name, 0.25 < trees.score < 0.7 * line.score) == ("gradient boosting", True)
 
 

@@ -119,14 +119,14 @@ def _fit_for(job: Job, seeds: Sequence[int]) -> Reference | None:
 
 def fit_reference(track: "Track", seeds: Sequence[int]) -> Reference | None:
     """The track's classical model on the first of these seeds, or None where none applies."""
-    from fairtrial.builtin.named_tracks import BuiltinTrack
+    from fairtrial.builtin.named_tracks import has_shipped_recipe
     from fairtrial.data.problem import problem_for
     from fairtrial.data.references import BOOSTING, linear_model, trigram_model, tuned_score
     from fairtrial.training.numerics import training_conditions
 
     first = problem_for(track, seeds[0])
-    # Boosting takes seconds, which only a standard track's runs dwarf.
-    is_regression = isinstance(track, BuiltinTrack) and track.name == "regression"
+    # Boosting takes seconds, which only a standard track's whole runs dwarf.
+    is_regression = has_shipped_recipe(track) and track.name == "regression"
     model = BOOSTING if is_regression else trigram_model(first) or linear_model(first)
     if model is None:
         return None

@@ -165,6 +165,9 @@ def _what_was_tuned(notes: ProtocolNotes) -> str:
 
 def tuning_sentences(notes: ProtocolNotes) -> list[str]:
     """What was tuned, and what was left fixed."""
+    if notes.recipe == "shipped" and notes.baseline_tuned:
+        own = ", ".join(notes.tuned["idea"]) or "nothing"
+        return [f"The idea tuned {own}. Its other settings were tuned for the baseline, or fixed."]
     texts = {
         side: f"tuned {', '.join(keys) or 'nothing'}"
         + (f" and left fixed {settings_text(fixed)}" if (fixed := notes.fixed[side]) else "")
