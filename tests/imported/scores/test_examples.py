@@ -99,7 +99,7 @@ def test_the_examples_error_is_that_of_the_model_that_made_them(paired):
     baseline, idea = rng.normal(size=(2, 4, 20_000)) + rng.normal(size=(2, 4, 1))
     idea += 0.5 * rng.normal(size=20_000)
     assert example_error(baseline, idea, paired=paired) == pytest.approx(
-        0.5 / 20_000**0.5, rel=0.05
+        ((0.5**2 + 2 / 4 / 2) / 20_000) ** 0.5, rel=0.05
     )
 
 

@@ -76,7 +76,11 @@ def _label(table: Table, row: int) -> str | None:
 def _is_unlabelled_summary(table: Table, row: int) -> bool:
     """Whether an unlabelled row holds each column's mean or sum, as from a formula."""
     filled = [cells for cells in table.columns.values() if cells[row]]
-    unlabelled = len(filled) < len(table.columns)
+    # A real score can equal the mean of those above it, but has no more digits than they do.
+    if len(filled) == len(table.columns) and all(
+        len(cells[row]) <= max(map(len, cells[:row])) for cells in filled
+    ):
+        return False
     for cells in filled:
         value = to_number(cells[row])
         if value is None:
@@ -87,6 +91,4 @@ def _is_unlabelled_summary(table: Table, row: int) -> bool:
             math.isclose(value, summary, rel_tol=1e-6) for summary in (total, total / len(above))
         ):
             return False
-        # A real score can equal the mean of those above it, but has no more digits than they do.
-        unlabelled |= len(cells[row]) > max(map(len, cells[:row]))
-    return bool(filled) and unlabelled
+    return bool(filled)

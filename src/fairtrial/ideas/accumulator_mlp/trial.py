@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from itertools import pairwise, product
+from itertools import cycle, pairwise, product
 from typing import Any
 
 import torch
@@ -121,7 +121,12 @@ def accumulating_model(source: ModelSource, spec: Any, cfg: Cfg) -> AccumulatorM
         return _saturating(encoder, features, outputs, options)
     budget = _parameters(features, width, width, outputs) / branches
     hidden = _matched_widths(features + feedback * outputs, outputs, budget, widest=2 * width)
-    return AccumulatorMLP(features, outputs, hidden=hidden, encoder=encoder, **options)
+    model = AccumulatorMLP(features, outputs, hidden=hidden, encoder=encoder, **options)
+    if source == "mlp_tiny" and "init_scale" in cfg:  # each branch starts as the baseline does
+        layers = [module for module in model.modules() if isinstance(module, nn.Linear)]
+        for layer, key in zip(layers, cycle(["embed_scale", "init_scale", "head_scale"])):
+            layer.weight.data *= cfg[key]
+    return model
 
 
 def _saturating(encoder: nn.Module, features: int, outputs: int, options: Cfg) -> AccumulatorMLP:

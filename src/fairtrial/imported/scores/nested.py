@@ -9,6 +9,8 @@ from fairtrial.data.readers.json_tables import Record, flattened, is_by_seed, ke
 from fairtrial.data.readers.json_text import MAX_DEPTH, TOO_DEEP
 from fairtrial.imported.scores import names
 
+_CONTAINERS = {dict, list}
+
 
 def metric_records(value: Any, metric: str, name: str) -> list[Record]:
     """A row for each value of the metric, or none if no key has its name.
@@ -39,6 +41,9 @@ class _Search:
         if isinstance(node, list):
             for number, item in enumerate(node, 1):
                 if not isinstance(item, dict):
+                    continue
+                if self._metric in item and _CONTAINERS.isdisjoint(map(type, item.values())):
+                    yield around | item  # as below, but a million flat records are common
                     continue
                 # A record with no score may be a run that crashed, so it keeps its row.
                 rows = list(self.rows(item, around, path, level))
