@@ -13,7 +13,7 @@ NAME = "multilevel-gradient"
 def test_the_trial_has_a_true_off_switch_and_a_control_that_undoes_the_order():
     trial = ideas.trial(NAME, track=ft.track("markov_stream_regression", epochs=1, batch=128))
     trial = replace(trial, baseline=trial.baseline.but(space={"lr": 0.003}))
-    trial = replace(trial, idea=trial.idea.but(space={"levels": 5, "clip": None}))
+    trial = replace(trial, idea=trial.idea.but(space={"levels": 5, "max_norm": None}))
     result = ft.run(trial, seeds=3, first_seed=1000, engine="loop")
     codes = {finding.code for finding in result.findings}
     assert not codes & {"off_switch_differs", "inactive_idea", "nondeterministic"}
@@ -25,7 +25,7 @@ def test_the_trial_has_a_true_off_switch_and_a_control_that_undoes_the_order():
 @pytest.mark.parametrize("track", ["markov_stream_regression", "dynamics"])
 def test_v1_switched_off_is_the_baseline_although_it_clips(track):
     trial = ideas.trial(NAME, track=track, protocol="v1")
-    cfg = {"epochs": 1, "lr": 0.006, "clip": 1e-3}
+    cfg = {"epochs": 1, "lr": 0.006, "max_norm": 1e-3}
     plain = ft.train_model(track, trial.baseline, cfg).scores["test"]
     assert ft.train_model(track, trial.idea, cfg).scores["clipped_fraction"] == 1
     assert ft.train_model(track, trial.idea, cfg | trial.idea.off).scores["test"] == plain

@@ -28,7 +28,7 @@ def multilevel(**space: Any) -> ft.Arm:
         name="multilevel-gradient",
         step=partial(_step, MultilevelGradient),
         space={"levels": 5, **space},
-        off={"levels": 0, "clip": None, "pilot": 0},
+        off={"levels": 0, "max_norm": None, "pilot": 0},
     )
 
 
@@ -98,7 +98,7 @@ def _estimator(kind: type[MultilevelGradient], run: ft.Run) -> MultilevelGradien
         run.model.parameters(),
         batch=max(1, round(cfg["batch"] / mean_cost)),
         levels=cfg["levels"],
-        clip=cfg.get("clip"),
+        clip=cfg.get("max_norm"),
         adaptive=cfg.get("adaptive", False),
         generator=run.rng("levels"),
     )

@@ -32,7 +32,7 @@ def build(*, track: str | ft.Track | None, model: str | None, protocol: str) -> 
     return ft.Trial(
         track=track,
         baseline=ft.Arm(model=model, space={"batch": sizes}),
-        idea=arms.multilevel(levels=_LEVELS, clip=ft.choice(None, 1.0)),
+        idea=arms.multilevel(levels=_LEVELS, max_norm=ft.choice(None, 1.0)),
         controls={"shuffled": arms.shuffled(batch=usual)},
         predictions=[
             # Between 1 and the 0.44 of gradients whose lag-1 correlation is 0.9 squared.
@@ -78,7 +78,7 @@ def _reference(track: ft.Track, model: str | None, why: str | None) -> ft.Trial:
     return ft.Trial(
         track=track,
         baseline=ft.Arm(model=model, space=space),
-        idea=arms.multilevel(clip=5.0),
+        idea=arms.multilevel(max_norm=5.0),
         predictions=[ft.Prediction("norm_ratio", probe=_norm_ratio, at_most=1)],
         mechanism_figures=v1_figures.multilevel,
         track_choice=why,

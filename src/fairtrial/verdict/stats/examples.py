@@ -78,8 +78,8 @@ def example_error(baseline: Floats, idea: Floats, *, paired: bool) -> float:
     """The standard error of the difference of two means that more seeds would not shrink.
 
     Each arm has a row for each seed and a column for each example. This is the variance between
-    the columns, less half of what the spread between the seeds already holds. With all of that taken
-    off, three seeds give 7% of false results where 5% are allowed.
+    the columns, less half of what the spread between the seeds already holds. With all of that
+    taken off, three seeds give 7% of false results where 5% are allowed.
     """
     grids: Sequence[Floats] = [idea - baseline] if paired else [baseline, idea]
     by_example = idea.mean(axis=0) - baseline.mean(axis=0)
