@@ -22,7 +22,7 @@ class _Unweighted(MultilevelGradient):
 def multilevel(**space: Any) -> ft.Arm:
     """`batch` is what an update takes on average, so that it costs what the baseline's does.
 
-    `clip` and `adaptive` are the estimator's. `pilot` spends that many samples on `fit_levels`.
+    `max_norm` is the estimator's `clip`. `pilot` spends that many samples on `fit_levels`.
     """
     return ft.Arm(
         name="multilevel-gradient",
