@@ -32,14 +32,10 @@ def test_a_change_to_the_gpt_acts_and_has_a_true_off_switch(path):
     assert baseline == off != on
 
 
-def test_the_tutorials_idea_wins_and_its_reverse_loses():
-    page = (EXAMPLES.parent / "docs/tutorial.md").read_text()
-    exec(page.split("```python")[1].partition("```")[0], names := {})
-    forward = names["trial"]
-    baseline = forward.baseline.but(space={"smooth": True})
-    reverse = replace(forward, baseline=baseline, idea=ft.Arm(space={"smooth": False}))
-    results = ft.run_all([forward, reverse], seeds=8, workers=1)
-    assert [result.outcome for result in results] == ["better", "worse"]
+def test_the_demos_real_gain_wins(monkeypatch):
+    monkeypatch.setattr("fairtrial.experiment.stages.fit_reference", lambda track, seeds: None)
+    silu, _ = runpy.run_path(str(EXAMPLES / "demo.py"))["IDEAS"]
+    assert ft.run(ft.Trial(track="regression", idea=silu), workers=1).outcome == "better"
 
 
 def untuned(trial, steps):

@@ -58,7 +58,7 @@ def test_the_generated_reference_is_current():
 def test_the_manuals_flags_exist():
     flags = set(re.findall(r"--[a-z][\w-]+", " ".join(page.read_text() for page in PAGES)))
     known = re.findall(r"`(--[a-z][\w-]+)", (ROOT / "docs/reference/commands.md").read_text())
-    assert flags - set(known) == {"--learning_rate", "--activation"}  # the script's own
+    assert flags - set(known) == {"--learning_rate", "--activation", "--key"}  # the script's own
 
 
 def test_the_help_is_grouped_by_topic(capsys):

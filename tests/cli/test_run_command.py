@@ -45,7 +45,7 @@ def test_json_is_alone_on_stdout_and_fits_the_schema(call):
     _, out, err = call("run", "mine.py", "--json", "--out", "here", mine=source)
     result = json.loads(out)
     assert ("hello" in err, "from C" in err) == (True, True)
-    assert result == json.loads(Path("here/result.json").read_text())
+    assert result == json.loads(Path("here/result.json").read_text()) | {"code_diff": None}
     jsonschema.validate(result, json.loads(call("schema")[1]))
     jsonschema.validate(result["bench_report"], json.loads(call("schema", "bench_report")[1]))
 

@@ -13,6 +13,7 @@ from fairtrial.builtin import fashion_mnist
 from fairtrial.builtin.named_tracks import default_options
 from fairtrial.core.catalogue import MODULES, TRACKS
 from fairtrial.core.errors import MissingData
+from fairtrial.data.problem import Spec
 from fairtrial.experiment import stages
 
 TINY = {"steps": 16, "width": 8, "batch": 32, "n_train": 120, "n_val": 30, "n_test": 30}
@@ -146,7 +147,7 @@ def test_a_recorded_score_is_what_the_baseline_trains_to(call, name):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_the_listed_modules_are_the_models(name):
-    spec = ft.Spec(input_shape=(8,) if name == "gpt_tiny" else (1, 8, 8), output_size=4)
+    spec = Spec(input_shape=(8,) if name == "gpt_tiny" else (1, 8, 8), output_size=4)
     paths = {path for path, _ in ft.build_model(name, spec).named_modules()}
     assert {path.replace(".N.", ".1.") for path in MODULES[name]} <= paths
 

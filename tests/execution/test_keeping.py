@@ -107,7 +107,7 @@ def test_an_empty_lock_that_a_full_disk_left_is_soon_taken(tmp_path):
 
 
 def test_a_command_does_not_outlive_a_killed_trial(tmp_path):
-    command = ["sh", "-c", "echo $$ > pid.log; exec sleep 600", "{seed}"]
+    command = ["sh", "-c", "sleep 0.2; echo $$ > pid.log; exec sleep 600", "{seed}"]
     code = f"import fairtrial as ft; arm = ft.Arm(command={command})\n"
     code += "ft.run(ft.Trial(baseline=arm, idea=arm, direction='lower'))"
     with subprocess.Popen([sys.executable, "-c", code]) as trial:

@@ -39,6 +39,7 @@ def messages(result, code):
     ("track", "baseline", "is_tuned"),
     [
         ("regression", ft.Arm(), True),
+        ("regression", ft.Arm(model="mlp_tiny"), True),
         (ft.track("regression", steps=1000), ft.Arm(), True),
         (ft.track("regression", steps=500), ft.Arm(), False),
         (replace(ft.track("regression"), steps=500), ft.Arm(), False),

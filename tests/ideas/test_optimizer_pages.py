@@ -3,7 +3,7 @@ from pathlib import Path
 
 import torch
 
-PAGES = Path(__file__).parents[2] / "docs" / "ideas"
+PAGES = Path(__file__).parents[2] / "docs/reference/ideas"
 
 
 def names_after(page):

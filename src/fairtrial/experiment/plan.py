@@ -221,7 +221,9 @@ def _standard_recipe(
         return None, None
     standard, own = track.default_arm(), trial.baseline.space or {}
     sizes = {key: own[key] for key in own.keys() & (standard.space or {}).keys() - {*SETTINGS}}
-    is_changed = own.keys() & {*SETTINGS} or any(getattr(trial.baseline, p) for p in LOOP_PARTS)
+    is_changed = own.keys() & {*SETTINGS} or any(
+        getattr(trial.baseline, part) not in (None, getattr(standard, part)) for part in LOOP_PARTS
+    )
     recipe: Literal["tuned", "untuned"] = "untuned"
     if has_shipped_recipe(track) and not (sizes or options.equal_compute):
         recipe = "tuned"

@@ -25,19 +25,24 @@ def run_to_end(
     that a long run can be followed.
     """
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with _opened(log) as both, outputs[0].open("wb") as out, outputs[1].open("wb") as err:
+    with (
+        _opened(log) as both,
+        outputs[0].open("wb") as out,
+        outputs[1].open("wb") as err,
+        _watchdog() as watch,
+    ):
         process = subprocess.Popen(
             arguments, stdin=subprocess.DEVNULL, start_new_session=True, **pipes, **options
         )
+        os.write(watch, f"{process.pid}\n".encode())
         readers = [
             threading.Thread(target=_read, args=(pipe, file, both), daemon=True)
             for pipe, file in ((process.stdout, out), (process.stderr, err))
         ]
         try:
-            with _ended_if_this_process_dies(process.pid):
-                for reader in readers:
-                    reader.start()
-                process.wait()
+            for reader in readers:
+                reader.start()
+            process.wait()
         except BaseException:
             if process.returncode is None:
                 end([psutil.Process(process.pid), *descendants(process.pid)])
@@ -52,15 +57,19 @@ def run_to_end(
 
 
 @contextmanager
-def _ended_if_this_process_dies(group: int) -> Iterator[None]:
-    """Otherwise a command would outlive a kill, and share its checkpoint with its resumed copy."""
-    script = f"read _; kill -9 -{group}"
+def _watchdog() -> Iterator[int]:
+    """Gives a pipe. The process group that is written to it is killed if this process dies.
+
+    Otherwise a command would outlive a kill, and share its checkpoint with its resumed copy.
+    """
+    script = "read group && { read _; kill -9 -$group; }"
     quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(
         ["/bin/sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True, **quiet
     ) as watchdog:
+        assert watchdog.stdin is not None
         try:
-            yield
+            yield watchdog.stdin.fileno()
         finally:
             watchdog.kill()
 
