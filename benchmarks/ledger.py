@@ -95,6 +95,7 @@ ROWS = [
     ("keep the run that is ahead", 2, by_single_runs),
     ("ledger, nothing to tune", 5, lambda night: with_ledger(night, {})),
     ("ledger, nothing to tune, a margin of 1", 2, lambda night: with_ledger(night, {}, 1.0)),
+    ("ledger, nothing to tune, a margin of 0.6", 2, lambda night: with_ledger(night, {}, 0.6)),
     ("ledger, the learning rate tuned", 5, lambda night: with_ledger(night, RATES)),
 ]
 
