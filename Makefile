@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
+# Three workers, since the tests of clusters mostly wait.
 test: .venv/installed
-	$(BIN)/pytest -n 2 -q
+	$(BIN)/pytest -n 3 --dist worksteal -q
 
 lint: .venv/installed
 	$(BIN)/ruff check .
