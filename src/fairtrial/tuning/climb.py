@@ -158,9 +158,11 @@ class Climb:
         """
         has_moved = False
         for axis in self.axes:
+            here = self.place[axis.key]
             if not self.records:
-                self.scores([self.place], seeds)
-            here, best = self.place[axis.key], self._best_val(seeds)
+                nearest = (self._at(axis, next(axis.far(here, way))) for way in (-1, 1))
+                self.scores([self.place], seeds, nearest)
+            best = self._best_val(seeds)
             rays, found = [axis.far(here, way) for way in (-1, 1)], dict[float, float]()
             while ends := [(ray, at) for ray in rays if (at := next(ray, None)) is not None]:
                 scores = self.scores([self._at(axis, at) for _, at in ends], seeds)

@@ -43,9 +43,7 @@ class PerSeed(Strategy):
         return self._looks[0][0]
 
     def first_run(self, space: Space) -> RunRequest:
-        grid = Grid(space)
-        centre = Point((0,) * len(grid.ranges), (0,) * len(grid.choices))
-        return grid.request(centre, self.first_seed)
+        return _centre(space, self.first_seed)
 
     def quote(self, spaces: Spaces, budget: float) -> Quote:
         seeds, spaces = self._looks[-1][0], self.searched(spaces)
@@ -66,7 +64,12 @@ class PerSeed(Strategy):
 
     def looks(self, spaces: Spaces, trainer: Trainer) -> Iterator[RunTable]:
         orders = [(role, self.first_run(space)) for role, space in spaces.items()]
-        first = trainer.run(orders, essential=True)
+        likely = (
+            (role, _centre(space, self.first_seed + later))
+            for later in range(1, self.seeds_at_once)
+            for role, space in spaces.items()
+        )
+        first = trainer.run(orders, likely, essential=True)
         one_score = tunes_anything(spaces) and any(record.single_score for record in first)
         for number, (count, share) in enumerate(self._looks):
             seeds = range(self.first_seed, self.first_seed + count)
@@ -180,6 +183,11 @@ class PerSeed(Strategy):
             }
         )
         return found, Difference(found, self.criteria)
+
+
+def _centre(space: Space, seed: int) -> RunRequest:
+    grid = Grid(space)
+    return grid.request(Point((0,) * len(grid.ranges), (0,) * len(grid.choices)), seed)
 
 
 def _far_runs(spaces: Spaces) -> int:
