@@ -224,8 +224,8 @@ def test_a_trial_says_why_an_arm_was_not_batched():
         ({"seeds": 3, "engine": "batched"}, {}, 16),
         ({"seeds": 4}, {}, 4),
         ({"seeds": 8}, {}, 16),
-        ({"seeds": 7}, {"lr": 0.01}, 1),
-        ({"seeds": 8}, {"lr": 0.01}, 4),
+        ({"seeds": 11}, {"lr": 0.01}, 1),
+        ({"seeds": 12}, {"lr": 0.01}, 16),
         ({"tuning": "adaptive"}, {}, 1),
     ],
 )
@@ -235,3 +235,16 @@ def test_the_design_decides_how_many_runs_a_batch_holds(options, space, width):
     setup = set_up(trial, CheckedOptions(device="cpu", **options))
     request = RunRequest(cfg=centre_of(setup.spaces["idea"]), seed=0)
     assert setup.backend("idea").placement(request).width == width
+
+
+def test_a_probe_of_the_recipe_goes_to_the_loop_without_a_check_of_its_own():
+    def model(spec, cfg):
+        assert cfg["beta1"] != 0.123
+        return ft.build_model("mlp_tiny", spec, cfg)
+
+    track = ft.track("regression", steps=4, n_train=128)
+    options = CheckedOptions(device="cpu", tuning="per-seed")
+    setup = set_up(ft.Trial(track=track, idea=ft.Arm(model=model)), options)
+    cfg, backend = centre_of(setup.spaces["idea"]), setup.backend("idea")
+    assert backend.placement(RunRequest(cfg=cfg, seed=0)).width > 1
+    assert backend.placement(RunRequest(cfg={**cfg, "beta1": 0.123}, seed=0)).width == 1

@@ -75,7 +75,9 @@ def test_routing_follows_the_residuals_even_where_they_mislead(variant, pairs):
 
 def test_a_whole_trial_is_batched_valid_and_tells_the_idea_from_its_controls():
     track = ft.track(OWN, variant="correlated", n_val=100, n_test=50, epochs=4, batch=100)
-    result = ft.run(trial_on(track, protocol="v1"), protocol="v1", first_seed=1000)
+    result = ft.run(
+        trial_on(track, protocol="v1"), protocol="v1", first_seed=1000, engine="batched"
+    )
     report = result.bench_report
     assert {each.engine for each in report.protocol_notes.engines.values()} == {"batched"}
     assert report.model == "mlp_tiny"

@@ -11,8 +11,9 @@ import torch
 
 from fairtrial.core.errors import InputError, UserCodeError, user_code
 from fairtrial.core.records import RunRecord, RunRequest
-from fairtrial.core.space import continuous_ranges
+from fairtrial.core.space import Dimension, Space, continuous_ranges
 from fairtrial.data.problem import problem_for
+from fairtrial.data.recipe import SETTINGS
 from fairtrial.training.backend import Job, Placement
 from fairtrial.training.batched.eligibility import (
     BatchLayout,
@@ -43,6 +44,7 @@ class RunPlan:
 class AutoBackend(TrackBackend):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
+        self._recipe = _fixed_settings(job.arm.space or {})
         self._preflights: dict[str, Preflight] = {}
         self._layouts: dict[tuple[str, bool], BatchLayout | str] = {}
         """For each kind of run, with and without probes: its layout, or why it has none."""
@@ -68,6 +70,9 @@ class AutoBackend(TrackBackend):
         return Placement(layout.width, layout.slot(request), layout.stepping, plan.threads)
 
     def plan(self, request: RunRequest) -> RunPlan:
+        if not self._recipe.items() <= request.cfg.items():
+            # A probe of one setting is as large as the other runs, and would not fill a batch.
+            return self.plan(replace(request, cfg={**request.cfg, **self._recipe}, alone=True))
         kind = self._kind(request)
         if kind not in self._preflights:
             try:
@@ -130,6 +135,13 @@ class AutoBackend(TrackBackend):
             raise InputError(
                 f"The {self._job.role} arm cannot be batched: {reason}. Use --engine auto."
             )
+
+
+def _fixed_settings(space: Space) -> dict[str, object]:
+    """Those of the standard recipe that no search moves. Empty for any other recipe."""
+    if not space.keys() >= set(SETTINGS):
+        return {}
+    return {key: space[key] for key in SETTINGS if not isinstance(space[key], Dimension)}
 
 
 def _run_preflight(job: Job, request: RunRequest) -> Preflight:

@@ -18,7 +18,7 @@ _CPU_WIDTHS = {1 << 20: 16, 2 << 20: 8, 3 << 20: 4}
 _GPU_WIDTH, _GPU_BATCH_BYTES = 128, 4 << 30
 # The fewest seeds at once for a batch of 4, and for a wider one. Empty places cost as much as runs,
 # and the check costs about three runs, which a search over a range spreads over many more.
-_FEWEST_SEEDS = {"with ranges": (4, 8), "without": (8, 12)}
+_FEWEST_SEEDS = {"with ranges": (4, 8), "without": (12, 12)}
 
 _READS_VALUE = "it reads a tensor's value in Python, as with .item(), float() or .numpy()"
 _OWN_FUNCTION = "it uses a torch.autograd.Function that does not support torch.vmap"
