@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-# Three workers, since the tests of clusters mostly wait.
+# Many tests start Python, so the source is compiled first. Three workers, since clusters wait.
 test: .venv/installed
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 3 --dist worksteal -q
 
 lint: .venv/installed

@@ -1,4 +1,7 @@
+import gc
+import os
 import sys
+import traceback
 from pathlib import Path
 
 import pytest
@@ -6,6 +9,27 @@ import pytest
 from fairtrial.cli import main
 
 HEAD = "import fairtrial as ft\nfrom synthetic_arms import *\n"
+
+
+def pytest_collection():
+    # Idle threads would spin, and take the cores from the other test processes.
+    os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1")
+    gc.disable()
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection walks all that PyTorch and the other libraries imported.
+    gc.freeze()
+    gc.enable()
+    # `torch.manual_seed` formats the stack for each kind of device, and pytest's stack is deep.
+    traceback.format_stack = lambda *_, **__: []
+
+
+@pytest.fixture(autouse=True)
+def _figures_are_plotted_but_not_rendered(request, monkeypatch):
+    """Rendering is matplotlib's work, and slow. The tests of reports do render."""
+    if request.path.parent.name != "report":
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
 @pytest.fixture

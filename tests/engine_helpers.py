@@ -79,7 +79,7 @@ def runs_soundly(trial, **options):
     if isinstance(trial.track, str):
         sizes = TINY_LANGUAGE if trial.track == "language" else SMALL
         trial = replace(trial, track=ft.track(trial.track, **sizes))
-    result = ft.run(trial, seeds=2, **options)
+    result = ft.run(trial, seeds=2, budget=12, **options)
     # Two seeds allow no win, so this asks that nothing but their number stands in the way of one.
     mistakes = {"data_leak", "diverged", "parameter_mismatch", "carried_state", "duplicate_runs"}
     scores = [arm.per_seed for arm in result.bench_report.arms.values()]

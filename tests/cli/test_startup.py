@@ -17,7 +17,6 @@ class Cycle:
 def collector_restored():
     before = gc.get_threshold()
     yield
-    gc.unfreeze()
     gc.set_threshold(*before)
 
 

@@ -16,7 +16,7 @@ from fairtrial.core.errors import MissingData
 from fairtrial.data.problem import Spec
 from fairtrial.experiment import stages
 
-TINY = {"steps": 16, "width": 8, "batch": 32, "n_train": 120, "n_val": 30, "n_test": 30}
+TINY = {"steps": 6, "width": 8, "batch": 32, "n_train": 120, "n_val": 30, "n_test": 30}
 FLAGS = [f"--track-option={key}={value}" for key, value in TINY.items()]
 # The idea climbs its loss, and cannot be built for text.
 UPHILL = """

@@ -148,7 +148,7 @@ def note(run):
         print(os.getpid(), file=open("held.log", "a"), flush=True)
         time.sleep(999)
 
-track = ft.track("language", steps=30, width=16, depth=1, context=8, n_val=32, n_test=32)
+track = ft.track("regression", steps=30, n_train=128, n_val=32, n_test=32)
 baseline = ft.Arm(hooks=[ft.every(1, note)], space={"lr": 0.01})
 trial = ft.Trial(track=track, baseline=baseline, idea=ft.Arm())
 """

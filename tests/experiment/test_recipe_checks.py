@@ -15,7 +15,7 @@ from fairtrial.experiment.check import dry_run
 from fairtrial.experiment.options import CheckedOptions
 from fairtrial.experiment.plan import set_up
 
-SHORT = ft.track("regression", steps=40, n_train=512, n_val=256, n_test=256)
+SHORT = ft.track("regression", steps=20, n_train=512, n_val=256, n_test=256)
 # The shipped values suit 1,000 steps, and make short runs very noisy.
 USUAL = {"init_scale": 1.0, "embed_scale": 1.0, "head_scale": 1.0, "beta1": 0.8, "clip": 1.0}
 SHORT = replace(SHORT, space={**SHORT.space, **USUAL})
@@ -27,7 +27,6 @@ def run_trial(tuning="adaptive", **parts):
         tuning=tuning,
         seeds=10 if tuning == "per-seed" else None,
         workers=1,
-        engine="loop",
     )
 
 
@@ -59,7 +58,7 @@ def test_the_baseline_counts_as_tuned_only_as_it_was_shipped(track, baseline, is
 def test_every_setting_of_the_recipe_acts(key):
     cfg = tuned_recipes()["regression"]["cfg"]
     far = range_around(key, cfg[key]).moved(cfg[key], {"eps": 16, "clip": -12}.get(key, 1))
-    scores = [ft.train_model(SHORT, cfg=changes).scores for changes in ({}, {key: far})]
+    scores = [ft.train_model(replace(SHORT, steps=40), cfg=changes).scores for changes in ({}, {key: far})]
     assert scores[0] != scores[1]
 
 

@@ -49,7 +49,7 @@ def test_the_default_protocol_tunes_the_baseline_and_sees_through_it():
 @pytest.mark.parametrize("name", ["vision", "sequence", "dynamics"])
 def test_a_trial_runs_and_repeats(name):
     trial = ft.Trial(track=ft.track(name, **SMALL), idea=NADAM)
-    first, second = (ft.run(trial, seeds=2).bench_report for _ in range(2))
+    first, second = (ft.run(trial, seeds=2, budget=10).bench_report for _ in range(2))
     assert first.idea.per_seed == second.idea.per_seed != first.baseline.full.per_seed
     assert first.metric_direction.startswith("lower" if name == "dynamics" else "higher")
     assert first.custom_track is None

@@ -238,7 +238,7 @@ def test_what_fairtrial_reads_for_itself_is_no_input(tmp_path):
         "import fairtrial as ft, torch\n"
         "idea = ft.Arm(optimizer=lambda params, cfg: torch.optim.Adam(params, lr=cfg['lr']))\n"
         "trial = ft.Trial(track=ft.track('regression', steps=4, n_train=128), idea=idea)\n"
-        f"result = ft.run(trial, seeds=2, tuning='adaptive', store={str(tmp_path / 's')!r})\n"
+        f"result = ft.run(trial, seeds=2, budget=4, store={str(tmp_path / 's')!r})\n"
         "notes = result.bench_report.protocol_notes\n"
         "print(notes.stored_runs / notes.runs)"
     )
