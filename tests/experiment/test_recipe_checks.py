@@ -58,7 +58,9 @@ def test_the_baseline_counts_as_tuned_only_as_it_was_shipped(track, baseline, is
 def test_every_setting_of_the_recipe_acts(key):
     cfg = tuned_recipes()["regression"]["cfg"]
     far = range_around(key, cfg[key]).moved(cfg[key], {"eps": 16, "clip": -12}.get(key, 1))
-    scores = [ft.train_model(replace(SHORT, steps=40), cfg=changes).scores for changes in ({}, {key: far})]
+    scores = [
+        ft.train_model(replace(SHORT, steps=40), cfg=changes).scores for changes in ({}, {key: far})
+    ]
     assert scores[0] != scores[1]
 
 
