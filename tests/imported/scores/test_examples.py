@@ -132,22 +132,25 @@ def test_folders_of_the_evaluation_harness(tmp_path):
     assert "sums/3" in result.changed.better
 
 
+@pytest.mark.parametrize("as_folders", [False, True])
 @pytest.mark.parametrize("suffix", ["eval", "json"])
-def test_inspects_logs(tmp_path, suffix):
+def test_inspects_logs(tmp_path, suffix, as_folders):
     def write(name, scores, status="success"):
         samples = [
             {"id": at, "epoch": epoch, "scores": {"match": {"value": "IC"[it]}}}
             for at, it in enumerate(scores)
             for epoch in (1, 2)
         ]
-        path, header = tmp_path / f"{name}.{suffix}", {"status": status, "eval": {"task": "sums"}}
+        path = tmp_path / name / f"{name}.{suffix}"
+        path.parent.mkdir(exist_ok=True)
+        header = {"status": status, "eval": {"task": "sums"}}
         path.write_text(json.dumps(header | {"samples": samples}))
         if suffix == "eval":
             with zipfile.ZipFile(path, "w", zipfile.ZIP_ZSTANDARD) as archive:
                 archive.writestr("header.json", json.dumps(header))
                 for at, sample in enumerate(samples):
                     archive.writestr(f"samples/{at}.json", json.dumps(sample))
-        return path
+        return path.parent if as_folders else path
 
     first, second = changed(7, 0)
     result = ft.compare(write("baseline", first), write("idea", second))

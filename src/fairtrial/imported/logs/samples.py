@@ -1,15 +1,17 @@
 """Finds the files in a folder that score single examples."""
 
+import json
 import re
 from pathlib import Path
 
 from fairtrial.core.errors import InputError
+from fairtrial.data.readers.evaluations import is_inspect_log
 from fairtrial.imported.scores import names
 from fairtrial.imported.scores.request import Request
 from fairtrial.imported.scores.run_names import split_seed
 
 _HARNESS = re.compile(r"samples_(?P<task>.+?)(?:_\d{4}-\d\d-\d\dT[\d.-]+)?\.jsonl")
-_TABLES = (".csv", ".tsv", ".jsonl")
+_TABLES = (".csv", ".tsv", ".json", ".jsonl")
 
 
 def sample_files(root: Path, request: Request) -> dict[Path, dict[str, str]]:
@@ -38,9 +40,12 @@ def _holds_samples(file: Path, request: Request) -> bool:
     if file.suffix not in _TABLES or file.name.startswith("."):
         return False
     try:
+        if file.suffix == ".json":
+            content = file.read_bytes()
+            return b'"samples"' in content and is_inspect_log(json.loads(content))
         with file.open("rb") as opened:
             first = opened.readline(2**20).replace(b"\0", b"").decode(errors="replace")
-    except OSError:  # the reader of logs names it
+    except (OSError, ValueError, RecursionError):  # the reader of logs names it
         return False
     keys = re.findall(r'"([^"]+)":' if file.suffix == ".jsonl" else r"[\w .-]+", first)
     if request.metric and not any(request.metric.rsplit(".", 1)[-1] == key.strip() for key in keys):
