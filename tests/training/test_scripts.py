@@ -10,7 +10,7 @@ from long_trials import wait_for
 from synthetic_arms import codes
 
 import fairtrial as ft
-from fairtrial.core.curves import averaged
+from fairtrial.core.curves import averaged, jitter
 from fairtrial.core.records import RunRequest
 from fairtrial.core.secrets import masked
 from fairtrial.training.backend import Job
@@ -110,6 +110,13 @@ def test_averages_of_a_curve():
     assert averaged("mean:2", steps, scores) == 2
     assert averaged("mean:9", steps, scores) == 2.5
     assert averaged("area", steps, scores) == pytest.approx(np.trapezoid(scores, steps) / 10)
+
+
+@pytest.mark.parametrize(("slope", "expected"), [(0.0, 0.1), (0.5, 0.0)])
+def test_a_scores_noise_counts_only_where_it_hides_the_progress(slope, expected):
+    curves = np.random.default_rng(0).normal(slope * np.arange(20), 0.1, (2000, 20))
+    variance = np.mean([jitter(scores.tolist()) ** 2 for scores in curves])
+    assert variance == pytest.approx(expected**2, rel=0.05)
 
 
 EPISODES = """

@@ -30,17 +30,20 @@ def averaged(pick: str, steps: Sequence[float], scores: Sequence[float]) -> floa
 
 
 def jitter(scores: Sequence[float]) -> float | None:
-    """The deviation of one score from a straight line through its neighbours, near the end."""
+    """The noise of one logged score near the end of a run, beyond its progress since the last."""
     last = scores[-_NEIGHBOURS:]
     if len(last) < _NEIGHBOURS or not all(map(math.isfinite, last)):
         return None
-    bends = (a - 2 * b + c for a, b, c in zip(last, last[1:], last[2:], strict=False))
-    return math.sqrt(fmean(bend * bend for bend in bends) / 6)
+    moves = [after - before for before, after in pairwise(last)]
+    # The mean product of neighbouring moves is the squared slope, less the noise's variance.
+    return math.sqrt(max(0.0, -fmean(a * b for a, b in pairwise(moves))))
 
 
 def is_mostly_jitter(jitters: Sequence[float | None], scores: Sequence[float | None]) -> bool:
     """Whether the noise of a single logged score explains most of how runs' last scores vary."""
-    known = [(a, b) for a, b in zip(jitters, scores, strict=True) if a and b is not None]
+    known = [
+        (a, b) for a, b in zip(jitters, scores, strict=True) if a is not None and b is not None
+    ]
     if len(known) < 3:
         return False
     return 2 * fmean(noise**2 for noise, _ in known) > variance(score for _, score in known)
