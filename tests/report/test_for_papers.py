@@ -60,8 +60,10 @@ def test_a_comparison_gives_a_papers_table_and_figures(tmp_path, capsys):
     assert "Holm's correction" in latex
     for form, start in (("svg", b"<?xml"), ("pdf", b"%PDF"), ("svg", b"<?xml"), ("pdf", b"%PDF")):
         assert show(capsys, tmp_path, "--format", form)[0] == 0
-        assert (tmp_path / f"figures/02-the-effect.{form}").read_bytes().startswith(start)
-    (own := tmp_path / "figures/01-the-effect.svg").write_text("mine")
+        files = sorted(tmp_path.glob(f"figures/*.{form}"))
+        assert [file.read_bytes()[: len(start)] for file in files] == [start] * 2
+    assert all(any(arm.replace("_", "-") in it.name for arm in arms) for it in files)
+    (own := files[0].with_suffix(".svg")).write_text("mine")
     assert show(capsys, tmp_path, "--format", "svg")[0] == 2
     assert own.read_text() == "mine"
 

@@ -28,7 +28,7 @@ def to_latex(table: Table) -> str:
     """A `tabular`, with its note as the last row. It needs no package."""
     width = len(table.header)
     header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.header, *table.rows))
-    note = rf"\multicolumn{{{width}}}{{p{{0.95\linewidth}}}}{{\footnotesize {_latex(table.note)}}}"
+    note = rf"\multicolumn{{{width}}}{{p{{0.9\linewidth}}}}{{\footnotesize {_latex(table.note)}}}"
     lines = [r"\hline", header, r"\hline", *rows, r"\hline", note]
     return "\n".join([rf"\begin{{tabular}}{{{'l' * width}}}", *lines, r"\end{tabular}", ""])
 

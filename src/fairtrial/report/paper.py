@@ -15,7 +15,7 @@ from fairtrial.result.result import ResultFields
 _COLUMNS = ["Method", "n", "Score", "Difference (interval)", "p", "Outcome"]
 _TESTS = {
     "permutation": "a permutation test",
-    "t": "a permutation test (with so few runs, intervals are Student's)",
+    "t": "a permutation test",
     "sequential": "a paired t-test, corrected for every look at the scores",
     "screen": "a screen, which makes no test",
     "examples": "a paired test over examples",
@@ -126,6 +126,8 @@ def _method(comparisons: Sequence[Comparison]) -> str:
     )
     text = f"Differences are from the baseline, with {level} intervals, and p is two-sided, from "
     text += f"{' or '.join(tests)}."
+    if any(comparison.ci_method == "t" for comparison in comparisons):
+        text += " With too few runs for that test's interval, it is Student's."
     if any(comparison.example_noise for comparison in comparisons):
         text += " Both cover the choice of test examples as well as the seeds."
     if any(any(comparison.allowance.values()) for comparison in comparisons):

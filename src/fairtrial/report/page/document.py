@@ -43,11 +43,15 @@ class Page:
 
     @property
     def figures(self) -> dict[str, Figure]:
-        """By a name that suits a file."""
-        figures = [figure for section in self.sections for figure in section.figures]
+        """By a name that suits a file. A section with an outcome is one idea's of several."""
+        figures = [
+            (f"{section.title} {figure.title}" if section.outcome else figure.title, figure)
+            for section in self.sections
+            for figure in section.figures
+        ]
         return {
-            "-".join([f"{number:02}", *words(figure.title)])[:60]: figure
-            for number, figure in enumerate(figures, 1)
+            "-".join([f"{number:02}", *words(title)])[:60]: figure
+            for number, (title, figure) in enumerate(figures, 1)
         }
 
 
