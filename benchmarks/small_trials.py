@@ -19,6 +19,7 @@ DESIGNS = {
     "5 seeds": ({"seeds": 5}, {}),
     "8 seeds": ({"seeds": 8}, {}),
     "8 seeds, untuned": ({"seeds": 8}, {"lr": 0.003}),
+    "12 seeds, untuned": ({"seeds": 12}, {"lr": 0.003}),
     "adaptive": ({"tuning": "adaptive"}, {}),
 }
 
