@@ -17,9 +17,11 @@ _NARROW = 16
 
 def linear(x: Tensor, weights: Tensor, biases: Tensor | None) -> Tensor:
     """vmap's own rule takes extra passes, and leaves the weights' gradient transposed."""
-    rows = x.reshape(len(x), -1, x.shape[-1])
-    result: Tensor = _Linear.apply(rows, weights, biases)  # type: ignore[no-untyped-call]
-    return result.view(*x.shape[:-1], weights.shape[1])
+    if x.ndim != 3:
+        rows = x.reshape(len(x), -1, x.shape[-1])
+        return linear(rows, weights, biases).view(*x.shape[:-1], weights.shape[1])
+    result: Tensor = _Linear.apply(x, weights, biases)  # type: ignore[no-untyped-call]
+    return result
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:

@@ -81,7 +81,7 @@ class Substitutes(TorchFunctionMode):
             raise Unbatchable("it uses autocast, which rounds differently in a batch")
         if self._is_suspended:
             return func(*args, **kwargs)
-        if any(id(each) in self._own for each in tensors_in((args, kwargs))):
+        if not self._own.isdisjoint(map(id, tensors_in([*args, *kwargs.values()]))):
             raise Unbatchable("it reaches a parameter other than through its model")
         try:
             if args and is_setting(args[0]) and getattr(func, "__name__", "") in ARITHMETIC:
