@@ -17,6 +17,11 @@ def pytest_collection():
     gc.disable()
 
 
+def pytest_collection_modifyitems(items):
+    # Clusters mostly wait, so they go first, while other tests keep the cores busy.
+    items.sort(key=lambda item: item.path.stem not in ("test_ray", "test_slurm"))
+
+
 def pytest_collection_finish():
     # Otherwise each full collection walks all that PyTorch and the other libraries imported.
     gc.freeze()
