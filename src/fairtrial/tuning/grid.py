@@ -49,6 +49,11 @@ class Grid:
     def choices(self) -> dict[str, Choice]:
         return {key: entry for key, entry in self.space.items() if isinstance(entry, Choice)}
 
+    @property
+    def centre(self) -> Point:
+        """The middle of each range, with the first value of each choice."""
+        return Point((0,) * len(self.ranges), (0,) * len(self.choices))
+
     @cached_property
     def _centres(self) -> dict[str, float]:
         return {key: entry.centre for key, entry in self.ranges.items()}

@@ -19,7 +19,7 @@ from fairtrial.tuning.allowance import Probe, allowance, mean_losses, probe_of, 
 from fairtrial.tuning.axes import Axis, RangeAxis, variants_of
 from fairtrial.tuning.budget import BudgetSpent
 from fairtrial.tuning.climb import Climb
-from fairtrial.tuning.grid import Grid, Point
+from fairtrial.tuning.grid import Grid
 from fairtrial.tuning.search import GridSearch, search, typical_configurations
 from fairtrial.tuning.strategy import NOTHING_TUNED, Order, Quote, Spaces, Strategy, Trainer
 from fairtrial.tuning.sweep import Sweep, extend
@@ -43,7 +43,8 @@ class PerSeed(Strategy):
         return self._looks[0][0]
 
     def first_run(self, space: Space) -> RunRequest:
-        return _centre(space, self.first_seed)
+        grid = Grid(space)
+        return grid.request(grid.centre, self.first_seed)
 
     def quote(self, spaces: Spaces, budget: float) -> Quote:
         seeds, spaces = self._looks[-1][0], self.searched(spaces)
@@ -64,10 +65,11 @@ class PerSeed(Strategy):
 
     def looks(self, spaces: Spaces, trainer: Trainer) -> Iterator[RunTable]:
         orders = [(role, self.first_run(space)) for role, space in spaces.items()]
+        grids = {role: Grid(space) for role, space in spaces.items()}
         likely = (
-            (role, _centre(space, self.first_seed + later))
+            (role, grid.request(grid.centre, self.first_seed + later))
             for later in range(1, self.seeds_at_once)
-            for role, space in spaces.items()
+            for role, grid in grids.items()
         )
         first = trainer.run(orders, likely, essential=True)
         one_score = tunes_anything(spaces) and any(record.single_score for record in first)
@@ -183,11 +185,6 @@ class PerSeed(Strategy):
             }
         )
         return found, Difference(found, self.criteria)
-
-
-def _centre(space: Space, seed: int) -> RunRequest:
-    grid = Grid(space)
-    return grid.request(Point((0,) * len(grid.ranges), (0,) * len(grid.choices)), seed)
 
 
 def _far_runs(spaces: Spaces) -> int:

@@ -29,8 +29,7 @@ class FixedGrid(Strategy):
 
     def first_run(self, space: Space) -> RunRequest:
         grid = Grid(space, shifted=False)
-        centre = Point((0,) * len(grid.ranges), (0,) * len(grid.choices))
-        return grid.request(centre, self.first_seed)
+        return grid.request(grid.centre, self.first_seed)
 
     def quote(self, spaces: Spaces, budget: float) -> Quote:
         values, seeds = _shared_values(spaces), self.seeds_at_once

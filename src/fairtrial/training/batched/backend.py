@@ -11,7 +11,7 @@ import torch
 
 from fairtrial.core.errors import InputError, UserCodeError, user_code
 from fairtrial.core.records import RunRecord, RunRequest
-from fairtrial.core.space import Dimension, Space, continuous_ranges
+from fairtrial.core.space import Space, continuous_ranges, fixed_values
 from fairtrial.data.problem import problem_for
 from fairtrial.data.recipe import SETTINGS
 from fairtrial.training.backend import Job, Placement
@@ -141,7 +141,7 @@ def _fixed_settings(space: Space) -> dict[str, object]:
     """Those of the standard recipe that no search moves. Empty for any other recipe."""
     if not space.keys() >= set(SETTINGS):
         return {}
-    return {key: space[key] for key in SETTINGS if not isinstance(space[key], Dimension)}
+    return fixed_values({key: space[key] for key in SETTINGS})
 
 
 def _run_preflight(job: Job, request: RunRequest) -> Preflight:
