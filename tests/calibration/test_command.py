@@ -34,10 +34,10 @@ def test_the_synthetic_suite_prints_strict_json_without_torch():
 def test_the_table_marks_a_protocol_that_placebos_fool(capsys, monkeypatch):
     designs = "--protocol v1 --protocol per-seed --seeds 8 --seeds auto"
     monkeypatch.setattr("fairtrial.calibration.measure._TRUTH_SEEDS", 100)
-    status, out, _ = calibrate(capsys, f"--track smooth --pool 16 --replications 2 {designs}")
+    status, out, _ = calibrate(capsys, f"--track smooth --pool 16 --replications 4 {designs}")
     row = next(line for line in out.splitlines() if line.startswith("rate x8"))
     assert status == 0
-    assert row.split()[2:] == ["100", "(34-100)*", "0", "(0-66)", "0", "(0-66)"]
+    assert row.split()[2:] == ["100", "(51-100)*", "0", "(0-49)", "0", "(0-49)"]
     assert "auto seeds" in out
 
 
