@@ -152,6 +152,24 @@ def test_an_extra_that_only_makes_the_rates_grid_finer_gains_nothing():
     assert judgement.difference.leader is None
 
 
+def test_each_halving_of_the_step_costs_two_points():
+    lab = Lab(noisy(bowl(0.2), sigma=0.001), noisy(less(bowl(0.2), 0.05), "idea", sigma=0.001))
+    assert contest(lab).outcome == "better"
+    # The seeds share no point of the grid, since each shifts it.
+    shared = set.intersection(*({*lab.steps("baseline", seed)} for seed in range(16)))
+    assert sorted(shared) == pytest.approx([-0.5, -0.25, 0, 0.125, 0.25, 0.375, 0.5])
+
+
+@pytest.mark.parametrize(("gain", "least", "most"), [(0.0, 2, 6), (0.015, 1, 2)])
+def test_steps_get_fine_only_for_a_lead_that_could_decide(gain, least, most):
+    def finer(cfg, seed, draw):
+        return bowl()({"lr": cfg["lr"] ** 0.25}, seed, draw) - gain
+
+    judgement = contest(Lab(noisy(bowl()), noisy(finer, "idea")))
+    assert judgement.outcome == ("better" if gain else "inconclusive")
+    assert least <= judgement.table.baseline.allowance / judgement.difference.error <= most
+
+
 def differences(*signs, size=1.0, budget=math.inf):
     """Arms that differ by `size`, with the seeds' signs in a cycle. Negative favours the idea."""
     return Lab(

@@ -43,7 +43,13 @@ class Climb:
         trainer: Trainer,
         val_direction: Direction,
         test_direction: Direction,
+        *,
+        interpolates: bool = True,
     ) -> None:
+        """If it `interpolates`, each probe ends at the bottom of its last three points' parabola.
+
+        Otherwise it ends at the best of them, whose runs the next probe can reuse.
+        """
         self.role, self.space, self.axes = role, space, axes_of(space)
         self.place = {axis.key: axis.place_of(start.get(axis.key)) for axis in self.axes}
         self.probes: dict[str, Probe] = {}
@@ -56,7 +62,7 @@ class Climb:
         self.trained_best = self.cfg()
         """The trained configuration that the latest probe ended at."""
         self._trainer, self._sign = trainer, loss_sign(val_direction)
-        self._test_sign = loss_sign(test_direction)
+        self._test_sign, self._interpolates = loss_sign(test_direction), interpolates
 
     def cfg(self, place: Place | None = None) -> Cfg:
         return cfg_at(self.space, self.axes, place or self.place)
@@ -115,10 +121,7 @@ class Climb:
                 return
 
     def probe(self, axis: Axis, seeds: Sequence[int], step: float) -> bool:
-        """Try a step each way, and walk on while an end is best. Returns whether it walked.
-
-        It ends at the bottom of the parabola through the last three points.
-        """
+        """Try a step each way, and walk on while an end is best. Returns whether it walked."""
         key, start = axis.key, self.place[axis.key]
         way, gains = None, list[float]()
         for steps_left in range(_MOST_STEPS, -1, -1):
@@ -145,7 +148,7 @@ class Climb:
             self.open_ends.pop(key, None)
             self.place[key] = sides[best]
         self.trained_best = self.cfg()
-        if axis.can_halve(step) and sides == [at - step, at + step]:
+        if self._interpolates and axis.can_halve(step) and sides == [at - step, at + step]:
             below, above = (score.val - middle.val for score in beside)
             if min(below, above) >= 0 and 0 < below + above < math.inf:
                 self.place[key] += step * round(4 * (below - above) / (below + above)) / 8

@@ -34,6 +34,8 @@ AUTO_LOOKS = ((8, 0.2), (16, 0.2), (24, 0.2), (32, 0.7))
 CHOOSING_OFFSET = 500_000
 # The seeds that look far beyond the grid.
 _FAR_SEEDS = 2
+# A rise of this many standard errors hides a gain of about one, on a smooth curve.
+_ROUGH_RISE = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,8 +137,8 @@ class PerSeed(Strategy):
                     break
                 # A finer grid for one arm alone may hide the other's lead.
                 alone = is_first and lead == room
+                enough = _enough(room, difference)
                 for side in [other(difference.ahead)] if alone else BOTH:
-                    enough = (room - difference.t_reach(difference.level)) / 2
                     arms[side].refine(_deviation(difference), enough)
                 table, difference = self._fairest(arms, share)
         return table
@@ -180,11 +182,21 @@ class PerSeed(Strategy):
         luck = {side: _luck(arm, self) for side, arm in found.arms.items()}
         found = found.with_arms(
             allowance={
-                side: max(found.arms[side].allowance, luck[other(side)] - luck[side])
+                side: math.hypot(found.arms[side].allowance, max(0, luck[other(side)] - luck[side]))
                 for side in BOTH
             }
         )
         return found, Difference(found, self.criteria)
+
+
+def _enough(room: float, difference: Difference) -> float:
+    """The allowance at which refining stops.
+
+    No allowance is below one standard error. Where even that would leave the trial undecided,
+    finer steps are only worth taking while they may uncover a larger lead.
+    """
+    spare = room - difference.t_reach(difference.level)
+    return spare / 2 if spare >= difference.error else _ROUGH_RISE * difference.error
 
 
 def _far_runs(spaces: Spaces) -> int:
@@ -250,7 +262,9 @@ class _ArmGrid:
         variant = next(
             variant for variant in variants_of(sweep.grid.space) if _holds(variant, best)
         )
-        self._climb = Climb(role, variant, best, chooser, sweep.direction, direction)
+        self._climb = Climb(
+            role, variant, best, chooser, sweep.direction, direction, interpolates=False
+        )
         self._climb.probes = {axis.key: self._probe(axis) for axis in self._climb.axes}
         for edge in found.edges:
             if edge.role == role and not found.cut_short:
