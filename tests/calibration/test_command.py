@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ from fairtrial.cli.app import main
 
 def calibrate(capsys, arguments):
     with pytest.raises(SystemExit) as stopped:
-        main(["calibrate", *arguments.split()])
+        main(["calibrate", *shlex.split(arguments)])
     return stopped.value.code, *capsys.readouterr()
 
 
@@ -34,7 +35,8 @@ def test_the_synthetic_suite_prints_strict_json_without_torch():
 def test_the_table_marks_a_protocol_that_placebos_fool(capsys, monkeypatch):
     designs = "--protocol v1 --protocol per-seed --seeds 8 --seeds auto"
     monkeypatch.setattr("fairtrial.calibration.measure._TRUTH_SEEDS", 100)
-    status, out, _ = calibrate(capsys, f"--track smooth --pool 16 --replications 4 {designs}")
+    trials = "--track smooth --scenario 'rate x8' --pool 16 --replications 4"
+    status, out, _ = calibrate(capsys, f"{trials} {designs}")
     row = next(line for line in out.splitlines() if line.startswith("rate x8"))
     assert status == 0
     assert row.split()[2:] == ["100", "(51-100)*", "0", "(0-49)", "0", "(0-49)"]

@@ -8,7 +8,7 @@ import pytest
 
 # Each case runs in a fork, since these settings cannot be put back as they were.
 SCRIPT = """
-import json, multiprocessing, sys, torch
+import json, multiprocessing, sys, torch, torch._inductor.config
 from torch.backends import cuda, cudnn, mkldnn
 from fairtrial.training.numerics import apply_torch_settings, torch_settings
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
 import typer
+from typer.main import get_command
 
 from fairtrial.cli.audit import audit
 from fairtrial.cli.calibrate import calibrate
@@ -55,13 +56,18 @@ def _root(
     """Does this ML idea beat a fairly tuned baseline, and for the reason claimed?"""
 
 
+_command = get_command(app)
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     as_json = "--json" in arguments[: [*arguments, "--"].index("--")]  # the rest is a command
     escape_unencodable_output()
     try:
         with sigterm_as_interrupt(), needing_torch():
-            status = app(arguments, prog_name="fairtrial", standalone_mode=False, obj=arguments)
+            status = _command(
+                arguments, prog_name="fairtrial", standalone_mode=False, obj=arguments
+            )
     except InputError as error:
         _fail(str(error), BAD_INPUT, as_json)
     except UserCodeError as error:

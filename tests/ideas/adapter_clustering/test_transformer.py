@@ -10,7 +10,6 @@ from fairtrial import InputError
 from fairtrial.ideas import ClusteredAdapters, clustered_lora
 
 transformers = pytest.importorskip("transformers")
-peft = pytest.importorskip("peft")
 
 WIDTH, LAYERS = 8, 2
 TOKENS = torch.randint(3, 20, (4, 5), generator=torch.Generator().manual_seed(0))
@@ -137,6 +136,7 @@ def test_merged_and_exported_models_give_the_adapters_logits(kind, tmp_path):
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "merged")
     assert_same_logits(loaded, adapters, 1)
     adapters.export_peft(tmp_path / "lora", 1)
+    peft = pytest.importorskip("peft")
     assert_same_logits(peft.PeftModel.from_pretrained(causal(kind), tmp_path / "lora"), adapters, 1)
 
 
@@ -186,6 +186,7 @@ def test_each_beam_keeps_its_prompts_task():
     [("llama", "v_proj", True), ("llama", "o_proj", False), ("gpt2", "c_attn", False)],
 )
 def test_peft_adapters_keep_training_and_are_merged_too(kind, layer, dora, tmp_path):
+    peft = pytest.importorskip("peft")
     config = peft.LoraConfig(r=2, target_modules=[layer], init_lora_weights=False, use_dora=dora)
     model = peft.get_peft_model(causal(kind), config).eval()
     trainable = model.get_nb_trainable_parameters()

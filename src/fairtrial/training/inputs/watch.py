@@ -249,15 +249,16 @@ def _read_log(text: str, started: int, watched: Watched, *, packages: bool) -> N
             state = state_of(f"file:{path}")
             found[f"file:{path}"] = state if stamp == stamp_of(path) else CHANGED
     main = getattr(sys.modules["__main__"], "__file__", None)  # a console script has no suffix
+    imported = functools.cache(_imported_files)  # there are thousands, and most runs need none
     for name, state in found.items():
         kind, _, path = name.partition(":")
-        is_module = kind == "file" and (path.endswith(".py") or path == main) and _is_imported(path)
+        is_module = kind == "file" and (path.endswith(".py") or path == main) and path in imported()
         watched.inputs[f"module:{path}" if is_module else name] = state
 
 
-def _is_imported(path: str) -> bool:
-    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
-    return any(vars(module).get("__file__") == path for module in modules)
+def _imported_files() -> list[object]:
+    modules = list(sys.modules.values())
+    return [vars(module).get("__file__") for module in modules if type(module) is ModuleType]
 
 
 def _changed_since(stamp: str, started: int) -> bool:

@@ -11,7 +11,10 @@ import os
 import sys
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from typing import Any
+
+TYPE_CHECKING = False  # importing typing would slow the start of every run
+if TYPE_CHECKING:
+    from typing import Any
 
 REPOSITORY_VARIABLE, COPY_VARIABLE = "FAIRTRIAL_REPOSITORY", "FAIRTRIAL_COPY"
 WRITABLE_VARIABLE = "FAIRTRIAL_WRITABLE"

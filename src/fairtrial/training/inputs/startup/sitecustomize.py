@@ -6,15 +6,18 @@ It also runs in the user's own environment, so it uses only the standard library
 from __future__ import annotations
 
 import os
-import re
 import sys
 from contextlib import suppress
-from typing import Any
+
+TYPE_CHECKING = False  # importing typing would slow the start of every run
+if TYPE_CHECKING:
+    from typing import Any
 
 LOG_VARIABLE = "FAIRTRIAL_FILE_LOG"
 STARTED, READ, NAMED, LISTED, WRITTEN = "s", "r", "n", "l", "w"
 
 _WRITES = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
+_AS_SPACES = dict.fromkeys(b"='\"<;|", " ")
 _EVENTS = {
     "open": READ,
     "sqlite3.connect": READ,
@@ -77,7 +80,7 @@ class FileLog:
 
 def _files_named_in(command: Any, folder: Any) -> list[str]:
     parts = [os.fsdecode(part) for part in (command if isinstance(command, list) else [command])]
-    words = {word for part in parts for word in re.split(r"""[\s='"<;|]""", part)}
+    words = {word for part in parts for word in part.translate(_AS_SPACES).split()}
     paths = (os.path.abspath(os.path.join(folder or "", word)) for word in {*parts[1:], *words})
     return sorted(filter(os.path.isfile, paths))
 
