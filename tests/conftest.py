@@ -25,6 +25,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     # Otherwise each full collection walks all that PyTorch and the other libraries imported.
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
     # `torch.manual_seed` formats the stack for each kind of device, and pytest's stack is deep.
     traceback.format_stack = lambda *_, **__: []

@@ -1,11 +1,14 @@
 """Start-up leaves the garbage collector as the user would have it."""
 
 import gc
+import gzip
+import subprocess
+import sys
 import weakref
 
 import pytest
 
-from fairtrial.cli.run import making_lasting_objects
+from fairtrial.cli.garbage import making_lasting_objects
 
 
 class Cycle:
@@ -34,3 +37,26 @@ def test_a_threshold_that_the_trial_file_sets_stays():
     with making_lasting_objects():
         gc.set_threshold(123)
     assert gc.get_threshold()[0] == 123
+
+
+LEFT_OPEN = """
+import gzip
+import fairtrial as ft
+
+plain, packed = open("plain.log", "w"), gzip.open("packed.log", "wt")
+print("loaded", file=plain)
+print("loaded", file=packed)
+
+def train(cfg, seed):
+    return seed
+
+trial = ft.Trial(baseline=ft.Arm(train=train), idea=ft.Arm(), direction="lower")
+"""
+
+
+def test_files_that_a_trial_file_leaves_open_are_written(tmp_path):
+    (tmp_path / "mine.py").write_text(LEFT_OPEN)
+    command = [sys.executable, "-m", "fairtrial", "run", "mine.py", "--seeds", "1"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert (tmp_path / "plain.log").read_text() == "loaded\n"
+    assert gzip.decompress((tmp_path / "packed.log").read_bytes()) == b"loaded\n"

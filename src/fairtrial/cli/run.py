@@ -1,8 +1,6 @@
 """`fairtrial run` and `check`."""
 
-import gc
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -12,6 +10,7 @@ import typer
 
 from fairtrial.cli.diff import DiffOptions, diff_trials
 from fairtrial.cli.flags import with_flags
+from fairtrial.cli.garbage import making_lasting_objects
 from fairtrial.cli.output import (
     BAD_INPUT,
     JsonFlag,
@@ -32,8 +31,6 @@ from fairtrial.core.options import RunOptions
 
 if TYPE_CHECKING:
     from fairtrial.core.trial import Trial
-
-_RARELY = 500_000
 
 
 @with_flags
@@ -166,19 +163,6 @@ def check(
             print_dry_run(make_console(), report)
     if codes:
         raise typer.Exit(BAD_INPUT)
-
-
-@contextmanager
-def making_lasting_objects() -> Iterator[None]:
-    """Collect garbage rarely inside, and exempt the objects made there from later collections."""
-    before = gc.get_threshold()
-    gc.set_threshold(_RARELY)
-    try:
-        yield
-    finally:
-        gc.freeze()
-        if gc.get_threshold()[0] == _RARELY:  # else the user's file has set its own
-            gc.set_threshold(*before)
 
 
 def import_what_trains(trials: Iterable["Trial"]) -> None:
