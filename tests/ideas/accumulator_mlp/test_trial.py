@@ -69,7 +69,7 @@ def test_the_reference_variant_is_flagged_as_collapsed_and_oversized():
 
 
 def test_the_matched_variant_is_not_flagged_even_on_raw_targets():
-    trial = ideas.trial(NAME, track="tabular")
+    trial = ideas.trial(NAME, track=ft.track("tabular", epochs=6, n_val=100, n_test=100))
     trial = replace(trial, baseline=trial.baseline.but(space={"lr": 0.02}))
     trial = replace(trial, idea=trial.idea.but(space={"branches": 2}))
     result = ft.run(trial, seeds=2, first_seed=1000, engine="batched")

@@ -7,8 +7,6 @@ import re
 import zlib
 from typing import Any
 
-import chardet
-
 from fairtrial.core.errors import InputError
 
 MAX_BYTES = 256 * 2**20
@@ -66,6 +64,8 @@ def read_bytes(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> b
 
 def decode(data: bytes, name: str, given: str | None = None) -> tuple[str, list[str]]:
     """Return the text, and a note that names the encoding if it is not UTF-8."""
+    import chardet  # slow to import, and most trials read no text
+
     for signature, kind in _SIGNATURES.items():
         if data.startswith(signature):
             raise InputError(f"{name} is not text: it is {kind}.")
