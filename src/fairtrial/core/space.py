@@ -66,15 +66,6 @@ class Range(Dimension):
         """The nearest value that a run may be given."""
         return min(max(value, self.min), self.max)
 
-    @property
-    def is_unlimited(self) -> bool:
-        """Whether every step, however far, gives a new value."""
-        return False
-
-    def has_finer_values(self, near: float) -> bool:
-        """Whether there are values between one step and the next, around this one."""
-        return True
-
     def ends_at(self, limit: float) -> bool:
         """Whether no value beyond this limit would make sense, as for a dropout of 0."""
         return False
@@ -93,10 +84,6 @@ class Log(Range):
     @property
     def centre(self) -> float:
         return float(f"{math.sqrt(self.low * self.high):.12g}")
-
-    @property
-    def is_unlimited(self) -> bool:
-        return self.min == 0 and self.max == math.inf
 
 
 @dataclass(frozen=True)
@@ -162,9 +149,6 @@ class Integer(Linear):
 
     def clip(self, value: float) -> int:
         return math.floor(super().clip(value) + 0.5)
-
-    def has_finer_values(self, near: float) -> bool:
-        return self.log or round(self.moved(near, 0.5) - self.moved(near, -0.5)) > 1
 
     def ends_at(self, limit: float) -> bool:
         return limit == self.min and limit in (0, 1)
