@@ -12,6 +12,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 PATIENCE = 180
+# For a script that imports PyTorch, whose objects take seconds to collect.
+NO_COLLECTING = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n"
 
 HELPER = """
 def luck(*names):

@@ -73,7 +73,7 @@ def test_the_large_dataset_is_read_a_batch_at_a_time():
 
 def test_the_notebook_runs_and_its_result_draws_itself():
     notebook = nbformat.read(EXAMPLES / "notebook.ipynb", as_version=4)
-    NotebookClient(notebook, timeout=600).execute()
+    NotebookClient(notebook, timeout=600, shutdown_kernel="immediate").execute()
     result, frame = (cell.outputs[-1]["data"] for cell in notebook.cells[1:])
     assert "GELU on tabular" in result["text/html"]
     assert result["text/plain"].startswith("Result(outcome=")

@@ -1,10 +1,11 @@
-"""Start-up leaves the garbage collector as the user would have it."""
+"""Start-up leaves the garbage collector as the user would have it, and no write is lost."""
 
 import gc
 import gzip
 import subprocess
 import sys
 import weakref
+from pathlib import Path
 
 import pytest
 
@@ -60,3 +61,21 @@ def test_files_that_a_trial_file_leaves_open_are_written(tmp_path):
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     assert (tmp_path / "plain.log").read_text() == "loaded\n"
     assert gzip.decompress((tmp_path / "packed.log").read_bytes()) == b"loaded\n"
+
+
+OPENED_ONCE = """
+log = None
+
+def train(cfg, seed):
+    global log
+    log = log or open("runs.log", "a")
+    print(seed, file=log)
+    return seed
+
+trial = ft.Trial(baseline=ft.Arm(train=train), idea=ft.Arm(), direction="lower")
+"""
+
+
+def test_files_that_a_run_leaves_open_in_a_worker_are_written(call):
+    assert call("run", "mine.py", "--seeds=3", "--workers=2", mine=OPENED_ONCE)[0] == 0
+    assert set(Path("runs.log").read_text().split()) == {"0", "1", "2"}

@@ -126,7 +126,7 @@ assert there.idea.per_seed == ft.run(trial, seeds=3, workers=1).bench_report.ide
 
 
 def test_a_track_is_rehearsed_on_a_node_and_no_bit_changes(cluster, tmp_path):
-    script = ON_A_TRACK.replace("ADDRESS", repr(cluster[0]))
+    script = long_trials.NO_COLLECTING + ON_A_TRACK.replace("ADDRESS", repr(cluster[0]))
     subprocess.check_call([sys.executable, "-c", script], cwd=tmp_path, env=ENVIRONMENT)
 
 

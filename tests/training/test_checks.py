@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from engine_helpers import TABULAR, assert_agree, prepare, train, with_optimizer
+from long_trials import NO_COLLECTING
 from ordinary_arms import ARMS, SHARING, l1, mlp
 from torch import nn, optim
 
@@ -205,7 +206,7 @@ print(ours.not_batched_because)
 
 
 def test_without_a_private_name_runs_go_to_the_loop():
-    script = f"import sys; sys.path[:] = {sys.path!r}{WITHOUT_A_PRIVATE_NAME}"
+    script = f"{NO_COLLECTING}import sys; sys.path[:] = {sys.path!r}{WITHOUT_A_PRIVATE_NAME}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "lacks (_add_batch_dim)" in done.stdout, done.stderr
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from long_trials import NO_COLLECTING
 
 # Each case runs in a fork, since these settings cannot be put back as they were.
 SCRIPT = """
@@ -47,6 +48,8 @@ LINES = [
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_worker_reads_the_tf32_flags_as_the_trial_does():
-    here, there = json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT, *LINES]))
+    here, there = json.loads(
+        subprocess.check_output([sys.executable, "-c", NO_COLLECTING + SCRIPT, *LINES])
+    )
     assert here[0][1:] == ["high", True, False, False]
     assert there == here

@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 import pytest
 import yaml
-from long_trials import wait_for
+from long_trials import NO_COLLECTING, wait_for
 from synthetic_arms import codes
 
 import fairtrial as ft
@@ -33,7 +33,7 @@ DRAWS = {
     "never seeded": "import random; x = random.random()",
     "numpy": "import numpy as np; np.random.seed(42); x = np.random.rand()",
     "default_rng": "import numpy as np; x = np.random.default_rng(seed=42).random()",
-    "torch": "import torch; torch.manual_seed(42); x = torch.rand(()).item()",
+    "torch": NO_COLLECTING + "import torch; torch.manual_seed(42); x = torch.rand(()).item()",
 }
 
 

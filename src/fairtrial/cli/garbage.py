@@ -2,10 +2,11 @@
 
 import atexit
 import gc
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
+
+from fairtrial.core.open_files import open_outputs
 
 _RARELY = 500_000
 
@@ -27,19 +28,5 @@ def making_lasting_objects() -> Iterator[None]:
 @cache
 def _prepare_exit() -> None:
     """A file that the user's code leaves open is flushed only if its object can be collected."""
-    inherited = _open_outputs()
-    atexit.register(lambda: gc.freeze() if _open_outputs() <= inherited else gc.unfreeze())
-
-
-def _open_outputs() -> set[int]:
-    """The descriptors that are open for writing, except those of files that have no name."""
-    found = set()
-    with suppress(ImportError):  # Windows, where no trial runs
-        import fcntl
-
-        for descriptor in map(int, os.listdir("/dev/fd")):
-            with suppress(OSError):  # the listing's own is closed again
-                mode = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
-                if mode != os.O_RDONLY and os.fstat(descriptor).st_nlink:
-                    found.add(descriptor)
-    return found
+    inherited = open_outputs()
+    atexit.register(lambda: gc.freeze() if open_outputs() <= inherited else gc.unfreeze())

@@ -12,6 +12,7 @@ from dataclasses import replace
 from queue import SimpleQueue
 from typing import IO, Any, NoReturn
 
+from fairtrial.core.open_files import flush, open_outputs
 from fairtrial.execution import replies
 from fairtrial.execution.checkpoints import cached_inputs, train_resumably
 from fairtrial.execution.interface import Call, Reply, Task
@@ -31,6 +32,7 @@ def serve() -> NoReturn:
     threading.Thread(target=_listen, args=(source, messages), daemon=True).start()
     backends: dict[str, Backend] = {}
     tracks: dict[int, Any] = {}
+    own_outputs = open_outputs()
     while True:
         task, shipment = messages.get()
         try:
@@ -41,7 +43,9 @@ def serve() -> NoReturn:
             reply = _answer(task, backends[task.job], contents)
         except (Exception, OutOfDeviceMemory) as error:
             reply = replies.failure(error)
+        # A worker ends by a kill, which flushes nothing.
         sys.stdout.flush()
+        flush(open_outputs() - own_outputs)
         _send(sink, reply)
 
 

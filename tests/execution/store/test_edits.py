@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from long_trials import NO_COLLECTING
 
 import fairtrial as ft
 from fairtrial.cli.targets import load_trials
@@ -235,7 +236,7 @@ def test_an_input_that_does_not_exist_is_refused():
 def test_what_fairtrial_reads_for_itself_is_no_input(tmp_path):
     """In a new process, whose caches of installed packages are still empty."""
     Path("own.py").write_text(
-        "import fairtrial as ft, torch\n"
+        f"{NO_COLLECTING}import fairtrial as ft, torch\n"
         "idea = ft.Arm(optimizer=lambda params, cfg: torch.optim.Adam(params, lr=cfg['lr']))\n"
         "trial = ft.Trial(track=ft.track('regression', steps=4, n_train=128), idea=idea)\n"
         f"result = ft.run(trial, seeds=2, budget=4, store={str(tmp_path / 's')!r})\n"
