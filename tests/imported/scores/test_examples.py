@@ -8,6 +8,7 @@ from scipy import stats
 
 import fairtrial as ft
 from fairtrial.data.readers.binary_tables import zipfile
+from fairtrial.data.readers.text import read_bytes
 from fairtrial.verdict.stats.examples import McNemarTest, example_error
 
 
@@ -157,3 +158,17 @@ def test_inspects_logs(tmp_path, suffix, as_folders):
     assert (result.outcome, result.p_value) == ("better", pytest.approx(2 / 2**7))
     with pytest.raises(ft.InputError, match="status 'cancelled'"):
         ft.compare(write("baseline", first), write("idea", second, "cancelled"))
+
+
+def test_an_inspect_log_that_is_too_large_is_refused_and_not_left_out(tmp_path, monkeypatch):
+    monkeypatch.setitem(read_bytes.__kwdefaults__, "max_bytes", 5000)
+    for name, scores in zip(("baseline", "idea"), changed(7, 0), strict=True):
+        (tmp_path / name).mkdir()
+        samples = [
+            {"id": at, "scores": {"match": {"value": "IC"[it]}}} for at, it in enumerate(scores)
+        ]
+        for task, padding in (("sums", 0), ("essays", 5000)):
+            log = {"status": "success", "eval": {"task": task}, "samples": samples}
+            (tmp_path / name / f"{task}.json").write_text(json.dumps(log) + " " * padding)
+    with pytest.raises(ft.InputError, match=r"essays\.json is larger than the limit"):
+        ft.compare(tmp_path / "baseline", tmp_path / "idea")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from fairtrial.core.errors import InputError
 from fairtrial.data.readers.evaluations import is_inspect_log
-from fairtrial.data.readers.text import read_bytes
 from fairtrial.imported.scores import names
 from fairtrial.imported.scores.request import Request
 from fairtrial.imported.scores.run_names import split_seed
@@ -42,7 +41,7 @@ def _holds_samples(file: Path, request: Request) -> bool:
         return False
     try:
         if file.suffix == ".json":
-            content = read_bytes(file)
+            content = file.read_bytes()
             return b'"samples"' in content and is_inspect_log(json.loads(content))
         with file.open("rb") as opened:
             first = opened.readline(2**20).replace(b"\0", b"").decode(errors="replace")
