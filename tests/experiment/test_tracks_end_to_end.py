@@ -43,7 +43,10 @@ def test_the_default_protocol_tunes_the_baseline_and_sees_through_it():
     assert abs(report.comparison.delta_mean) < 0.05 * report.baseline.full.mean
     assert codes(result) <= {"no_off_switch", "outlier_seeds", "not_replicated", "weak_baseline"}
     assert {use.engine for use in report.protocol_notes.engines.values()} == {"batched"}
-    assert len({cfg["lr"] for cfg in report.baseline.per_seed_cfg}) > 3
+    picked = {cfg["lr"] for cfg in report.baseline.per_seed_cfg}
+    assert len(picked) > 3
+    # Each seed shifts the grid, so some pick a rate that no other seed tried.
+    assert picked - {point.cfg["lr"] for point in report.baseline.sweep}
 
 
 @pytest.mark.parametrize("name", ["vision", "sequence", "dynamics"])
